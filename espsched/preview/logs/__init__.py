@@ -1,0 +1,1 @@
+"""Readers of training logs. `log.read_log` is the way in."""
