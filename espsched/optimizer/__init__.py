@@ -1,0 +1,1 @@
+"""Optimizer factories and parameter groups. Only the backends import a framework."""

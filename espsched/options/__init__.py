@@ -1,0 +1,1 @@
+"""From a command line and config files to a checked plan, and from there to objects."""

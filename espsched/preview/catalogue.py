@@ -1,0 +1,97 @@
+"""The schedulers and optimizers described from their own classes."""
+
+import argparse
+import inspect
+from typing import NamedTuple
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from espsched.optimizer.factory import options_of
+from espsched.optimizer.options import OPTIMIZER_OPTIONS
+from espsched.scheduler.interface import SchedulerInterface, dynamic_import_scheduler
+from espsched.scheduler.registry import SCHEDULER_DICT, installed_aliases, look_up
+from espsched.utils.arguments import as_words, declared_by
+from espsched.utils.names import name_of
+
+SYMBOLS = (
+    "n counts the updates already made. The warm-up is s + (1-s) n/W for n < W, and "
+    "p = (n-W)/(T-W), held within 0 and 1."
+)
+
+
+class Option(NamedTuple):
+    flag: str
+    kind: str
+    default: str
+    help: str
+
+
+class Description(NamedTuple):
+    summary: str
+    facts: list[str]
+    """Its formula and its source."""
+    options: list[Option]
+
+
+def _option(action: argparse.Action, flags: list[str]) -> Option:
+    kind = "|".join(map(str, action.choices or [])) or getattr(action.type, "__name__", "text")
+    is_switch = action.nargs == 0
+    default = (
+        "" if action.default is None or is_switch else " ".join(as_words(action, action.default))
+    )
+    text = (action.help or "") % {**vars(action), "prog": "espsched"}
+    return Option(", ".join(flags), "switch" if is_switch else kind, default, text)
+
+
+def describe_scheduler(cls: type[SchedulerInterface]) -> Description:
+    text = inspect.cleandoc(cls.__doc__ or "").partition(">>>")[0]
+    summary, _, rest = text.partition("\n\n")
+    long_form = f"--lr-{name_of(cls._name())}-".replace("_", "-")
+    options = [
+        _option(action, [flag for flag in flags if not flag.startswith(long_form)] or flags)
+        for action in cls._actions("lr")
+        for flags in [[flag.replace("_", "-") for flag in action.option_strings]]
+    ]
+    return Description(" ".join(summary.split()), rest.strip().splitlines(), options)
+
+
+def describe_optimizer(name: str) -> Description:
+    add_arguments = options_of(name)
+    options = [_option(a, list(a.option_strings)) for a in declared_by(add_arguments)]
+    return Description(add_arguments.__doc__ or "", [], options)
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, no_wrap=heading == headings[0], overflow="fold")
+    return table
+
+
+def overview() -> RenderableType:
+    schedulers, optimizers = _table("scheduler", ""), _table("optimizer", "")
+    for alias in sorted(SCHEDULER_DICT):
+        schedulers.add_row(alias, describe_scheduler(look_up(alias)).summary)
+    for alias, path in sorted(installed_aliases().items()):
+        taken = SCHEDULER_DICT.get(alias, path) != path
+        if taken or alias not in SCHEDULER_DICT:
+            remark = " Its alias is taken, so name it by that path." * taken
+            schedulers.add_row(alias, f"Installed: {path}.{remark}")
+    for alias in OPTIMIZER_OPTIONS:
+        optimizers.add_row(alias, describe_optimizer(alias).summary)
+    return Group(schedulers, "", optimizers, "", "`espsched list ALIAS` has a formula and options.")
+
+
+def details(name: str) -> RenderableType:
+    if name_of(name) in OPTIMIZER_OPTIONS:
+        description, remarks = describe_optimizer(name), []
+    else:
+        description = describe_scheduler(dynamic_import_scheduler(name))
+        remarks = [SYMBOLS] * any("Formula: warm-up" in fact for fact in description.facts)
+        remarks.append("Every scheduler also takes length, interval and offset.")
+    options = _table("flag", "takes", "default", "")
+    for option in description.options:
+        options.add_row(*option)
+    tables = ["", options] if description.options else []
+    return Group(f"{name}: {description.summary}", *description.facts, *tables, "", *remarks)

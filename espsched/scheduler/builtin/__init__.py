@@ -1,0 +1,7 @@
+"""The catalogue: a file per family. Every file here is imported, and so registers its classes."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,58 @@
+"""Schedules that hold one level."""
+
+from espsched.scheduler.builtin._base import Builtin, WarmedUp, add_warmup
+from espsched.scheduler.declare import _PrefixParser
+
+
+class NoScheduler(Builtin):
+    """The base, unchanged.
+
+    Formula: 1
+    Source: ESPnet's `none`.
+
+    >>> NoScheduler.build("lr").scale(1000)
+    1.0
+    """
+
+    alias = "none"
+
+    def scale(self, n_iter: int) -> float:
+        return 1.0
+
+
+class FreezeScheduler(Builtin):
+    """Zero, to hold a group still for a part of a sequence.
+
+    Formula: 0
+    Source: the first stage of fine-tuning, in which only the head trains.
+
+    >>> FreezeScheduler.build("lr").scale(1000)
+    0.0
+    """
+
+    alias = "freeze"
+
+    def scale(self, n_iter: int) -> float:
+        return 0.0
+
+
+class ConstantScheduler(WarmedUp):
+    """A warm-up, then the base.
+
+    Formula: warm-up, then 1
+    Source: transformers' `constant_with_warmup`.
+
+    >>> constant = ConstantScheduler.build("lr", warmup=3)
+    >>> [constant.scale(n) for n in range(5)]
+    [0.25, 0.5, 0.75, 1.0, 1.0]
+    """
+
+    alias = "constant"
+    _later_phase = "constant"
+
+    @staticmethod
+    def _add_arguments(parser: _PrefixParser) -> None:
+        add_warmup(parser)
+
+    def _after_warmup(self, n_iter: int) -> float:
+        return 1.0

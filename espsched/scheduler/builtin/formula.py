@@ -1,0 +1,63 @@
+"""A schedule written as arithmetic."""
+
+import argparse
+
+from espsched.scheduler.builtin._base import Builtin, add_total
+from espsched.scheduler.checks import checked_scale
+from espsched.scheduler.declare import _PrefixParser
+from espsched.utils.arithmetic import Arithmetic
+from espsched.utils.errors import ConfigError
+from espsched.utils.numbers import OptionType
+
+_NAMES = ("n", "epoch", "total")
+_expression = OptionType("expression", lambda text: Arithmetic(text, _NAMES).text)
+
+
+class FormulaScheduler(Builtin):
+    """Any curve, as arithmetic on `n`, `epoch` (whole epochs done) and `total`.
+
+    Formula: expr; one that uses `total` holds its value from there on
+    Source: the paper that you are reading.
+
+    >>> formula = FormulaScheduler.build("lr", expr="min((n+1)/2, 1) if n < 3 else 0.1")
+    >>> [formula.scale(n) for n in range(4)]
+    [0.5, 1.0, 1.0, 0.1]
+    """
+
+    alias = "formula"
+    expr: str
+    total: int
+
+    @staticmethod
+    def _add_arguments(parser: _PrefixParser) -> None:
+        parser.add_argument(
+            "--expr", type=_expression, default="1", help="The scale, as in '1 - n/total'."
+        )
+        add_total(parser)
+
+    def __init__(self, key: str, args: argparse.Namespace) -> None:
+        super().__init__(key, args)
+        self._curve = Arithmetic(self.expr, _NAMES)
+        place = self._context.place("expr")
+        self._epoch_length = self._context.run.steps_per_epoch or 1
+        if "epoch" in self._curve.names and not self._context.run.steps_per_epoch:
+            raise ConfigError(f"{place} uses epoch, which needs --steps-per-epoch.")
+        self._last: int | None = None
+        if "total" in self._curve.names:
+            self._last = self.total = self._total()
+        elif self.total is not None:
+            raise ConfigError(f"{self._stated('total')} has no effect: {place} does not use total.")
+        # The step after the last update asks for a value that is never used, and may not exist.
+        if end := self._last or self._context.span:
+            try:
+                checked_scale(self, end)
+            except ConfigError:
+                self._last = end - 1
+
+    def scale(self, n_iter: int) -> float:
+        n = n_iter if self._last is None else min(n_iter, self._last)
+        try:
+            return self._curve(n, n // self._epoch_length, self.total or 0)
+        except (ArithmeticError, ValueError) as error:
+            place = self._context.place("expr")
+            raise ConfigError(f"{place} has no value at n = {n}: {error}.") from None

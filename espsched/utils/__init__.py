@@ -1,0 +1,1 @@
+"""Errors, numbers, units and imports. Standard library and PyYAML only."""

@@ -1,0 +1,24 @@
+"""Late imports of optional dependencies."""
+
+import importlib
+from types import ModuleType
+
+from espsched.utils.errors import ConfigError
+
+
+class MissingExtra(ConfigError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import `module`, or say which extra of espsched brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
+        if (error.name or package).partition(".")[0] != package:
+            raise
+        raise MissingExtra(
+            f"this needs {package}, which is not installed. Install the extra espsched[{extra}]: "
+            f"pip install '.[{extra}]' in a clone of espsched."
+        ) from None

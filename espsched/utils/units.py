@@ -1,0 +1,173 @@
+"""Durations and levels: parsed to plain data first, and resolved once the run is known."""
+
+import math
+import re
+from dataclasses import dataclass, fields
+from fractions import Fraction
+
+from espsched.utils.errors import BadValue, ConfigError, located, quoted
+from espsched.utils.names import flag_of
+from espsched.utils.numbers import (
+    LARGEST_COUNT,
+    OptionType,
+    decimal,
+    non_negative,
+    positive_count,
+    restricted,
+    round_half_up,
+)
+
+_MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+_DURATION = re.compile(r"(.*?)\s*([kmbgt]??)(%|ep|tok|)", re.I | re.S)
+_DURATION_FORMS = "a duration such as 25000, 25k, 10%, 2.5ep or 500Mtok"
+
+
+@dataclass(frozen=True)
+class Run:
+    """The size of a training run, counted in optimizer updates. None stands for unknown."""
+
+    max_steps: int | None = None
+    steps_per_epoch: int | None = None
+    tokens_per_step: int | None = None
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if (value := getattr(self, field.name)) is not None:
+                with located(flag_of(field.name)):
+                    object.__setattr__(self, field.name, positive_count(value))
+
+
+class UnknownLength(ConfigError):
+    """The length of the run is needed, and was not given."""
+
+    WHAT_WOULD_DO = "give --max-steps, or --epochs and --steps-per-epoch"
+
+
+def _amount_and_unit(text: str) -> tuple[Fraction, str]:
+    match = _DURATION.fullmatch(text) if len(text) < 100 else None
+    number, multiplier, unit = match.groups() if match else (text, "", "")
+    try:
+        return decimal(number) * _MULTIPLIERS[multiplier.lower()], unit.lower()
+    except BadValue:
+        hint = " Write decimals with a point, and no comma between thousands." * ("," in text)
+        raise BadValue(f"{quoted(text)} is not {_DURATION_FORMS}.{hint}") from None
+
+
+def _signed_duration(text: str) -> int | str:
+    amount, unit = _amount_and_unit(text)
+    if abs(amount) > LARGEST_COUNT:
+        raise BadValue(f"{quoted(text)} is too large; the limit is 1e18.")
+    if unit:
+        return text
+    if 0 < amount < 1:
+        share = f"{float(amount * 100):.12g}%"
+        raise BadValue(f"{text} is not a number of updates; for a share of the run write {share}.")
+    if amount.denominator != 1 and not text[-1].isalpha():
+        raise BadValue(f"{text} is not a whole number of updates; for epochs write {text}ep.")
+    return round_half_up(amount)
+
+
+def _duration(text: str) -> int | str:
+    if _amount_and_unit(text)[0] < 0:
+        raise BadValue(f"{quoted(text)} will not do: a duration must be 0 or more.")
+    return _signed_duration(text)
+
+
+def to_updates(value: int | str, run: Run) -> int:
+    """Resolve a duration. The arithmetic is exact, and rounds half up.
+
+    >>> to_updates("29%", Run(max_steps=100)), to_updates("2.5ep", Run(steps_per_epoch=3))
+    (29, 8)
+    """
+    amount, unit = _amount_and_unit(str(value))
+    if unit == "%":
+        if run.max_steps is None:
+            raise UnknownLength(f"{value} needs the run's length: {UnknownLength.WHAT_WOULD_DO}.")
+        amount *= Fraction(run.max_steps, 100)
+    elif unit == "ep":
+        if run.steps_per_epoch is None:
+            raise ConfigError(f"{value} needs the length of an epoch: give --steps-per-epoch.")
+        amount *= run.steps_per_epoch
+    elif unit == "tok":
+        if run.tokens_per_step is None:
+            raise ConfigError(f"{value} needs the tokens in an update: give --tokens-per-step.")
+        amount /= run.tokens_per_step
+    return round_half_up(amount)
+
+
+def _level(text: str) -> float | str:
+    is_multiple = text[-1:] in ("x", "X")
+    number = text[:-1] if is_multiple else text
+    decimal(number, "a level: a value such as 1e-6, or a multiple of the base such as 0.1x")
+    value = non_negative(number)
+    return text.lower() if is_multiple else value
+
+
+def to_value(value: float | str, base: float) -> float:
+    """Resolve a level to the value that it stands for."""
+    return non_negative(value[:-1]) * base if isinstance(value, str) else value
+
+
+@dataclass(frozen=True)
+class Units:
+    """All that is needed to resolve the durations and levels of one scheduler."""
+
+    key: str
+    run: Run = Run()
+    base: float | None = None
+    in_product: bool = False
+
+    def updates(self, value: int | str) -> int:
+        return to_updates(value, self.run)
+
+    def scale(self, value: float | str) -> float:
+        """Resolve a level to a multiple of the base."""
+        if isinstance(value, str) or value == 0:
+            return to_value(value, 1.0)
+        if self.in_product:
+            raise ConfigError(
+                f"in a product no factor alone sets the value, so {value} will not do. "
+                "Write a multiple of the base, such as 0.1x, or 0."
+            )
+        if not self.base:
+            state = "not known" if self.base is None else "0"
+            raise ConfigError(
+                f"{value} is a value, but the base of {self.key} is {state}. "
+                "Give the base, or write a multiple such as 0.1x."
+            )
+        # A base kept in a float32 tensor may lie just below the number that was typed.
+        if self.key.rpartition(".")[2] == "lr" and value > self.base * (1 + 1e-6):
+            raise ConfigError(f"{value} is above the base, {self.base}; did you mean {value:g}x?")
+        ratio = value / self.base
+        neighbours = (ratio, math.nextafter(ratio, 0), math.nextafter(ratio, math.inf))
+        return next((scale for scale in neighbours if self.base * scale == value), ratio)
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.strip("[]").split(",")]
+
+
+def _points(text: str) -> list[tuple[int | str, float | str]]:
+    points = []
+    for item in _items(text):
+        when, colon, height = item.partition(":")
+        if not colon:
+            raise BadValue(f"{quoted(item)} is not a point; write DURATION:LEVEL, as in 10%:1x.")
+        points.append((duration(when), level(height)))
+    return points
+
+
+duration = OptionType("duration", _duration, lambda value, units: units.updates(value))
+positive_duration = restricted(duration, "above 0", lambda x: _amount_and_unit(str(x))[0] > 0)
+signed_duration = OptionType("duration", _signed_duration, duration.resolve)
+level = OptionType("level", _level, lambda value, units: units.scale(value))
+durations = OptionType(
+    "durations",
+    lambda text: [duration(item) for item in _items(text)],
+    lambda values, units: [units.updates(value) for value in values],
+)
+points = OptionType(
+    "points",
+    _points,
+    lambda pairs, units: [(units.updates(when), units.scale(height)) for when, height in pairs],
+)

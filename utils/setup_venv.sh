@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Makes the project's virtual environment, once, and puts it first on PATH.
+#
+#   . utils/setup_venv.sh [EXTRA...]    # the extras of setup.cfg; `plot` is always installed
+#
+# ESPSCHED_VENV moves the environment; PYTHON chooses the interpreter that makes it.
+
+espsched_setup_venv() {
+    local root venv extra stamp
+    root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd) || return
+    venv=${ESPSCHED_VENV:-$root/.venv}
+    # Unpinned, pip takes the newest CUDA build, which is several GB.
+    local torch=torch==2.13.0
+
+    if [ ! -x "$venv/bin/pip" ]; then
+        echo "Making a virtual environment in $venv" >&2
+        "${PYTHON:-python3}" -m venv "$venv" || return
+    fi
+    for extra in plot "$@"; do
+        stamp=$venv/.installed-$extra
+        if ! cmp -s "$root/setup.cfg" "$stamp"; then
+            echo "Installing espsched[$extra]" >&2
+            "$venv/bin/python" -m pip install -qq "$torch" || return
+            (cd "$root" && "$venv/bin/python" -m pip install -qq "$torch" -e ".[$extra]") || return
+            cp "$root/setup.cfg" "$stamp"
+        fi
+    done
+    export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
+}
+
+if [ $# -gt 0 ] && [ "${1#-}" != "$1" ]; then
+    espsched_setup_venv  # Sourced without arguments, "$@" holds the caller's own flags.
+else
+    espsched_setup_venv "$@"
+fi
