@@ -1,0 +1,280 @@
+"""The schedulers of `fairseq.optim.lr_scheduler`."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from espsched.convert.expression import Expression, Term, call, epoch, n, where
+from espsched.convert.fairseq_manual import manual
+from espsched.convert.forms import Form, Rate, Scale, Schedule, form, formula, polynomial, tri_stage
+from espsched.convert.recipe import Recipe
+from espsched.convert.section import Section, list_of
+from espsched.convert.shapes import (
+    after_ramp,
+    between,
+    growing_cycle,
+    half_cosine,
+    restarts_on_time,
+    stairs,
+)
+from espsched.utils.numbers import (
+    below_one,
+    boolean,
+    count,
+    integer,
+    non_negative,
+    positive,
+    positive_count,
+    real,
+)
+
+_MOST_ANNEALED_EPOCHS = 1000
+
+
+class Training(NamedTuple):
+    options: Section
+    recipe: Recipe
+    rates: list[float]
+    max_update: int
+    maximize: bool
+
+    def horizon(self, key: str = "max_update") -> float:
+        """Return `key`, which by default is `optimization.max_update`."""
+        return self.options.get(key, non_negative, self.max_update) or self.recipe.timeline.length(
+            "the schedule needs optimization.max_update or the run's length"
+        )
+
+    def warmup(self, default_start: float) -> tuple[int, float]:
+        start = self.options.get("warmup_init_lr", real, -1.0)
+        return self.options.get("warmup_updates", count, 0), default_start if start < 0 else start
+
+    def floor(self) -> float:
+        floor = self.options.get("min_lr", non_negative, 0.0)
+        if floor >= self.rates[0]:
+            raise self.options.error("min_lr", f"{floor:g} must be below lr, {self.rates[0]:g}.")
+        return floor
+
+
+def _inverse_sqrt(training: Training) -> Schedule:
+    _, start = training.warmup(0.0)
+    warmup = training.options.get("warmup_updates", positive_count, 4000)
+    scale = Scale(training.rates[0], start)
+    exact = after_ramp(n, warmup, scale(start), scale.top * call("sqrt", warmup / n), scale.top)
+    return Schedule(scale, form("invsqrt", warmup=warmup, start=Rate(start)), exact=exact)
+
+
+def _polynomial(training: Training) -> Schedule:
+    options, timeline = training.options, training.recipe.timeline
+    warmup, total = options.get("warmup_updates", count, 0), training.horizon("total_num_update")
+    end, power = (
+        options.get("end_learning_rate", non_negative, 0.0),
+        options.get("power", non_negative, 1.0),
+    )
+    anneal = options.get("force_anneal", integer, None)
+    peaks = training.rates[1:] or training.rates
+    if len(training.rates) > 1:
+        training.recipe.note(
+            "polynomial_decay takes the second rate of the list in its first epoch."
+        )
+
+    def curve(step: Term, peak: Term, floor: Term) -> Term:
+        fall = floor
+        if total > warmup and (isinstance(step, Expression) or step < total):
+            left = 1 - (step - warmup) / (total - warmup)
+            fall = where(step < total, between(floor, peak, left**power), floor)
+        return where(step <= warmup, peak * step / warmup, fall) if warmup else fall
+
+    if anneal is not None:
+        per_epoch = timeline.epoch("force_anneal counts in epochs")
+        epochs = math.ceil(timeline.length("force_anneal acts until the run's end") / per_epoch)
+        if epochs >= anneal:
+            if epochs > _MOST_ANNEALED_EPOCHS:
+                raise options.error(
+                    "force_anneal", f"is converted for {_MOST_ANNEALED_EPOCHS} epochs at most."
+                )
+            training.recipe.note(
+                f"from epoch {anneal} on, each epoch's first rate becomes the new peak."
+            )
+            peaks = [peaks[min(done, len(peaks) - 1)] for done in range(anneal - 1)]
+            for done in range(len(peaks), epochs):
+                reached = curve(done * per_epoch, peaks[-1] if peaks else training.rates[0], end)
+                assert isinstance(reached, int | float)
+                peaks.append(reached)
+    scale = Scale(max(peaks), end)
+    if len(set(peaks)) == 1:
+        built_in = polynomial(power, warmup=warmup, start=Rate(0), total=total, end=Rate(end))
+        same = warmup < total or timeline.ends_by(warmup)
+        return Schedule(scale, built_in if same else None, exact=curve(n, scale.top, scale(end)))
+    timeline.epoch("a list of rates counts in epochs")
+    peak = stairs(epoch, [(done, scale(value)) for done, value in enumerate(peaks)])
+    in_parts = formula(curve(n, scale(peaks[0]), scale(end)), "formula@epoch1")
+    for done, value in enumerate(peaks[1:], 1):
+        later = curve(n + done * timeline.epoch(), scale(value), scale(end))
+        in_parts = in_parts.then(timeline.epochs(1), formula(later, f"formula@epoch{done + 1}"))
+    return Schedule(scale.base, formula(curve(n, peak, scale(end))), in_parts)
+
+
+def _cosine(training: Training) -> Schedule:
+    options, timeline, floor = training.options, training.recipe.timeline, training.floor()
+    warmup, start = training.warmup(floor)
+    growth, shrink = (
+        options.get("t_mult", positive, 1.0),
+        options.get("lr_shrink", non_negative, 0.1),
+    )
+    period = options.get("lr_period_updates", real, -1.0)
+    options.skip("max_update")
+    if period <= 0:
+        period = training.horizon() - warmup
+    scale, ramp = Scale(training.rates[0]), {"warmup": warmup, "start": Rate(start)}
+    if period <= 0:
+        if not timeline.ends_by(warmup):
+            raise options.error("warmup_updates", "leaves no time for the cosine; shorten it.")
+        return Schedule(scale, form("constant", **ramp))
+    built_in: Form | None = None
+    if timeline.ends_by(warmup + period):
+        built_in = form("cosdecay", **ramp, total=warmup + period, end=Rate(floor))
+    else:
+        training.recipe.note(
+            f"the cosine restarts after {period:g} updates, at lr_shrink times the rate."
+        )
+        if (floor == 0 or shrink == 1) and restarts_on_time(period, growth, timeline.updates):
+            built_in = form(
+                "restarts", **ramp, period=period, mult=growth, gamma=shrink, end=Rate(floor)
+            )
+    cycle = growing_cycle(n - warmup, period, growth)
+    waves = shrink**cycle.number * between(
+        scale(floor), 1, half_cosine(cycle.elapsed / cycle.length)
+    )
+    return Schedule(scale, built_in, exact=after_ramp(n, warmup, scale(start), waves))
+
+
+def _tri_stage(training: Training) -> Schedule:
+    options, timeline = training.options, training.recipe.timeline
+    lengths = [options.get(f"{stage}_steps", count, 0) for stage in ("warmup", "hold", "decay")]
+    options.skip("max_update")
+    if (ratios := options.get("phase_ratio", list_of(non_negative), None)) is not None:
+        if len(ratios) != 3 or not math.isclose(sum(ratios), 1):
+            raise options.error("phase_ratio", "give three numbers that add up to 1.")
+        lengths = [timeline.share(int(training.horizon() * ratio), ratio) for ratio in ratios]
+    warmup, hold, decay = lengths
+    if decay == 0:
+        raise options.error("decay_steps", "must be at least 1, given here or by phase_ratio.")
+    start, end = (
+        options.get("init_lr_scale", non_negative, 0.01),
+        options.get("final_lr_scale", positive, 0.01),
+    )
+    fall = end ** call("min", 1, call("max", 0, n - (warmup + hold)) / decay)
+    forms = tri_stage(warmup, hold, decay, start, end, timeline.updates)
+    return Schedule(training.rates[0], *forms, exact=after_ramp(n, warmup, start, fall))
+
+
+def _triangular(training: Training) -> Schedule:
+    options, floor = training.options, training.rates[0]
+    peak, half = (
+        options.get("max_lr", positive),
+        options.get("lr_period_updates", positive, 5000.0) // 2,
+    )
+    if peak <= floor:
+        raise options.error("max_lr", f"{peak:g} must be above lr, {floor:g}.")
+    if half == 0:
+        raise options.error("lr_period_updates", "must be at least 2.")
+    shrink = options.get("lr_shrink", non_negative, 0.1)
+    training.recipe.note("--lr is max_lr; fairseq's lr is the lowest point of a triangle.")
+    low, top = Scale(peak)(floor), shrink ** (n // (2 * half))
+    height = 1 - call("abs", n % (2 * half) / half - 1)
+    exact = (
+        top * between(low, 1, height)
+        if options.get("shrink_min", boolean, False)
+        else between(low, top, height)
+    )
+    same = shrink == 1 or training.recipe.timeline.ends_by(2 * half)
+    return Schedule(
+        peak, form("cyclic", floor=Rate(floor), step_size_up=half) if same else None, exact=exact
+    )
+
+
+def _step(training: Training) -> Schedule:
+    options, floor = training.options, training.floor()
+    warmup, start = training.warmup(floor)
+    # fairseq spells it so.
+    every, gamma = (
+        options.get("lr_deacy_period", positive_count, 25000),
+        options.get("lr_decay", non_negative, 0.5),
+    )
+    scale, ramp = Scale(training.rates[0]), {"warmup": warmup, "start": Rate(start)}
+    built_in = form("step", **ramp, every=every, gamma=gamma)
+    drops = gamma ** ((n - warmup) // every)
+    if floor:
+        floored = form("exp", every=every, interval=every, gamma=gamma, end=Rate(floor))
+        built_in, drops = (
+            form("constant", **ramp).then(warmup, floored),
+            call("max", scale(floor), drops),
+        )
+    return Schedule(scale, built_in, exact=after_ramp(n, warmup, scale(start), drops))
+
+
+def _fixed(training: Training) -> Schedule:
+    options, rates, timeline = training.options, training.rates, training.recipe.timeline
+    warmup, anneal = (
+        options.get("warmup_updates", count, 0),
+        options.get("force_anneal", integer, None),
+    )
+    shrink = options.get("lr_shrink", non_negative, 0.1)
+    ramp = form("constant", warmup=warmup, start=Rate(0), offset=1) if warmup > 1 else None
+    if ramp:
+        training.recipe.note("the warm-up of fixed is one update ahead, so it does not start at 0.")
+    if len(rates) == 1 and anneal is None:
+        return Schedule(rates[0], ramp or form("none"))
+    timeline.epoch("a list of rates and force_anneal count in epochs")
+    training.recipe.note("the rate changes at the start of an epoch.")
+    scale = Scale(max(rates))
+    steps: list[tuple[float, Term]] = [(done, scale(rate)) for done, rate in enumerate(rates)]
+    built_in = None
+    if anneal is None:
+        points = [(timeline.epochs(done), Rate(rate)) for done, rate in enumerate(rates)]
+        built_in = form("piecewise", points=points, interval=timeline.epochs(1))
+        built_in = ramp.times(built_in) if ramp else built_in
+    else:
+        before = max(0, anneal - 1)
+        steps = [*steps[:before], (before, scale(rates[-1]) * shrink ** (epoch + (2 - anneal)))]
+        if len(rates) == 1 and anneal > 0 and warmup <= max(1, before * timeline.epoch()):
+            drops = form("step", every=timeline.epochs(1), gamma=shrink, offset=timeline.epochs(1))
+            built_in = (ramp or form("none")).then(timeline.epochs(before), drops)
+    return Schedule(
+        scale,
+        built_in,
+        exact=(call("min", 1, (n + 1) / warmup) if ramp else 1) * stairs(epoch, steps),
+    )
+
+
+def _plateau(training: Training) -> Schedule:
+    options, (warmup, start) = training.options, training.warmup(0.0)
+    training.recipe.note(
+        "the rate falls when a metric stalls: pass each result to scheduler.observe()."
+    )
+    training.recipe.left_out("torch's eps", "the source skips a reduction of less than 1e-08")
+    drops = form(
+        "plateau",
+        mode="max"
+        if options.get("maximize_best_checkpoint_metric", boolean, training.maximize)
+        else "min",
+        factor=options.get("lr_shrink", below_one, 0.1),
+        patience=options.get("lr_patience", count, 0),
+        threshold=options.get("lr_threshold", non_negative, 1e-4),
+    )
+    # Results count only once an update has been made after the warm-up.
+    ramp = form("constant", warmup=warmup, start=Rate(start))
+    return Schedule(training.rates[0], ramp.then(warmup and warmup + 1, drops))
+
+
+TYPES: dict[str, Callable[[Training], Schedule]] = {
+    "inverse_sqrt": _inverse_sqrt,
+    "polynomial_decay": _polynomial,
+    "cosine": _cosine,
+    "tri_stage": _tri_stage,
+    "triangular": _triangular,
+    "step": _step,
+    "fixed": _fixed,
+    "manual": lambda training: manual(training.options, training.recipe, training.rates[0]),
+    "reduce_lr_on_plateau": _plateau,
+}

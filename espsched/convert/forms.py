@@ -1,0 +1,112 @@
+"""What a reader makes of a scheduler: ways to write its curve, the best one first."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from espsched.convert.expression import Term, literal, text_of
+from espsched.convert.shapes import tidy
+
+
+class Rate(float):
+    """A level that the source gave as a value."""
+
+
+class Multiple(float):
+    """A level that the source gave as a multiple of the base."""
+
+
+class Part(NamedTuple):
+    name: str
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Form:
+    """A value of `--optim-scheduler` with its options: stages in sequence, each a product."""
+
+    stages: tuple[tuple[Part, ...], ...]
+
+    @property
+    def expression(self) -> str:
+        return ",".join("+".join(part.name for part in stage) for stage in self.stages)
+
+    def then(self, length: float, later: "Form") -> "Form":
+        """Return this form's last stage cut to `length` updates, and followed by `later`."""
+        first, *others = self.stages[-1]
+        cut = (Part(first.name, {"length": length, **first.options}), *others)
+        return Form((*self.stages[:-1], *([cut] if length else []), *later.stages))
+
+    def times(self, other: "Form") -> "Form":
+        """Return this form with its last stage multiplied by `other`."""
+        return Form((*self.stages[:-1], self.stages[-1] + other.stages[0]))
+
+    def within(self, updates: int | None) -> "Form":
+        """Return the form without the stages that a run of `updates` never reaches."""
+        end = 0
+        for index, (first, *others) in enumerate(self.stages[:-1]):
+            end += first.options["length"]
+            if updates is not None and end >= updates:
+                options = {k: v for k, v in first.options.items() if k != "length"}
+                return Form((*self.stages[:index], (Part(first.name, options), *others)))
+        return self
+
+
+def form(name: str, **options: Any) -> Form:
+    """Return one scheduler, named `ALIAS` or `ALIAS@LABEL`. An option that is None is not set."""
+    return Form(((Part(name, {k: v for k, v in options.items() if v is not None}),),))
+
+
+def formula(scale: Term, name: str = "formula") -> Form:
+    return form(name, expr=text_of(scale))
+
+
+def polynomial(power: float, **options: Any) -> Form:
+    return form("linear", **options) if power == 1 else form("poly", **options, power=power)
+
+
+def tri_stage(
+    warmup: int, hold: int, decay: int, start: float, end: float, run: int | None, offset: int = 0
+) -> list[Form]:
+    """Return `tristage`, and the same curve for a run that ends before the stages do."""
+    ramp = {"warmup": warmup, "start": Multiple(start), "offset": offset}
+    rest = None if warmup + hold + decay == run else decay
+    steady = max(0, warmup + hold - offset)
+    fall = form(
+        "exp", gamma=end, every=decay, offset=offset + steady - warmup - hold, end=Multiple(end)
+    )
+    return [
+        form("tristage", **ramp, hold=hold, decay=rest, end=Multiple(end)),
+        form("constant", **ramp).then(steady, fall),
+    ]
+
+
+class Scale:
+    """Turns rates into multiples of the base: `peak`, or if that is 0 the largest other rate."""
+
+    def __init__(self, peak: float, *others: float) -> None:
+        self.peak = peak
+        self.base = peak or max(others, default=0.0)
+        self.top = 1 if peak else 0
+
+    def __call__(self, rate: float) -> Term:
+        ratio = tidy(rate / self.base) if rate else 0
+        return ratio if float(f"{ratio:.6g}") == ratio else literal(rate) / self.base
+
+
+class Schedule:
+    """A base and the forms of its curve. Each is exact; the first that the core accepts is used.
+
+    A form that would not be exact for the options at hand is passed as None. `exact` is the
+    curve as a formula, for when no other form will do.
+    """
+
+    def __init__(self, base: float | Scale, *forms: Form | None, exact: Term | None = None) -> None:
+        if isinstance(base, Scale):
+            base, forms = base.base, forms if base.peak else ()
+        self.base, self.exact = base, exact
+        self.forms = [form for form in forms if form is not None]
+
+    def all_forms(self) -> list[Form]:
+        if self.base == 0 or self.exact == 1:
+            return [form("none")]
+        return self.forms + ([] if self.exact is None else [formula(self.exact)])

@@ -1,0 +1,136 @@
+"""Write a recipe as flags, in the first of its forms that the core accepts."""
+
+import argparse
+import re
+import warnings
+from typing import Any
+
+from espsched.convert.forms import Form, Multiple, Part, Rate, Schedule
+from espsched.convert.recipe import Recipe
+from espsched.convert.shapes import tidy
+from espsched.convert.timeline import Duration
+from espsched.optimizer.options import OPTIMIZER_OPTIONS
+from espsched.options.plan import Plan
+from espsched.scheduler.interface import dynamic_import_scheduler
+from espsched.utils.arguments import declared_by
+from espsched.utils.errors import ConfigError
+from espsched.utils.names import attribute_of
+from espsched.utils.numbers import as_text
+
+Options = dict[str, Any]
+"""Flags without their dashes, with values as a config file would hold them."""
+
+
+def words_of(options: Options) -> list[str]:
+    words = []
+    for name, value in options.items():
+        if value is True:
+            words.append(f"--{name}")
+            continue
+        for item in value if name == "schedulers" else [value]:
+            words += [f"--{name}", as_text(item)]
+    return words
+
+
+def options_of(recipe: Recipe) -> Options:
+    options = _optimizer_options(recipe)
+    for key, schedule in recipe.schedules.items():
+        options = _with_schedule(options, key, schedule, recipe)
+    return options | _run_options(options, recipe)
+
+
+def _optimizer_options(recipe: Recipe) -> Options:
+    options: Options = {"optim": recipe.optimizer} if recipe.optimizer else {}
+    options["lr"] = _plain(recipe.schedules["lr"].base)
+    declare = OPTIMIZER_OPTIONS[recipe.optimizer or "adamw"]
+    defaults = {action.dest: action.default for action in declared_by(declare)}
+    for name, value in recipe.optimizer_options.items():
+        if value != defaults.get(name):
+            options[name.replace("_", "-")] = _plain(value)
+    return options
+
+
+def _run_options(options: Options, recipe: Recipe) -> Options:
+    counts_epochs = any(re.search(r"\dep|epoch\b", as_text(value)) for value in options.values())
+    return {name: _plain(value) for name, value in recipe.timeline.options(counts_epochs).items()}
+
+
+def _with_schedule(earlier: Options, key: str, schedule: Schedule, recipe: Recipe) -> Options:
+    for form in schedule.all_forms():
+        run = recipe.timeline.updates
+        options = _added(earlier, key, form.within(run), schedule.base, run)
+        try:
+            _check(options | _run_options(options, recipe))
+        except ConfigError as error:
+            refusal = error
+        else:
+            return options
+    raise ConfigError(f"the settings give no usable schedule: {refusal}")
+
+
+def _check(options: Options) -> None:
+    """Build the plan as the user's program will, which is also where its warnings belong."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        plan = Plan(words_of(options))
+        plan.curves(plan.run())
+
+
+def _added(earlier: Options, key: str, form: Form, base: float, run: int | None) -> Options:
+    if form.expression == "none":
+        return earlier
+    options, prefix = dict(earlier), ""
+    if key == "lr":
+        options["optim-scheduler"] = form.expression
+    else:
+        options["schedulers"] = [*options.get("schedulers", []), f"{key}={form.expression}"]
+        prefix = f"{key}-"
+    for stage in form.stages:
+        span = stage[0].options.get("length", run)
+        for part in stage:
+            label = part.name.rpartition("@")[2]
+            for name, value in _needed(part, base, span, in_product=len(stage) > 1).items():
+                options[f"{prefix}{label}-{name}".replace("_", "-")] = value
+        run = run and run - (span or 0)
+    return options
+
+
+def _needed(part: Part, base: float, span: int | None, in_product: bool) -> Options:
+    """Return a scheduler's options, without those that say what it would do anyway."""
+    cls = dynamic_import_scheduler(part.name.partition("@")[0])
+    actions = {action.dest: action for action in cls._actions("lr")}
+    idle = {"offset": 0, "interval": 1, "total": None if cls.alias == "cosine" else span}
+    needed = {}
+    for name, value in part.options.items():
+        written = _written(value, base, in_product)
+        action = actions.get(attribute_of(f"lr_{cls.alias}_{name}"))
+        no_ramp = name == "start" and not part.options.get("warmup")
+        # An epoch of one update is still an epoch if the line is used for another run.
+        is_idle = idle.get(name) == value and not (name == "interval" and written != 1)
+        if not (is_idle or no_ramp or _is_default(written, action)):
+            needed[name] = written
+    return needed
+
+
+def _is_default(written: Any, action: argparse.Action | None) -> bool:
+    default = action and action.default
+    return written == (0 if default == "0x" else default)
+
+
+def _written(value: Any, base: float, in_product: bool) -> Any:
+    if isinstance(value, Duration):
+        return value.text
+    if isinstance(value, list):
+        return as_text([_written(item, base, in_product) for item in value])
+    if isinstance(value, tuple):
+        return tuple(_written(item, base, in_product) for item in value)
+    if isinstance(value, Rate) and (in_product or value > base):
+        value = Multiple(tidy(value / base))
+    return f"{_plain(value)}x" if isinstance(value, Multiple) and value else _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    """Return a whole float as an int, and any other as a plain float."""
+    if not isinstance(value, float):
+        return value
+    return int(value) if value.is_integer() and abs(value) < 1e15 else float(value)

@@ -1,0 +1,49 @@
+"""What a reader fills in."""
+
+from collections.abc import Callable
+from typing import Any
+
+from espsched.convert.forms import Schedule
+from espsched.convert.section import Section
+from espsched.convert.timeline import Timeline
+from espsched.utils.units import Run
+
+
+class Recipe:
+    #: The rate that the optimizer is built with. It is read only if the scheduler uses it.
+    rate: Callable[[], float]
+
+    def __init__(self, run: Run, notes: list[str]) -> None:
+        self.notes = notes
+        self.timeline = Timeline(run, notes)
+        self.optimizer: str | None = None
+        self.optimizer_options: dict[str, Any] = {}
+        self.schedules: dict[str, Schedule] = {}
+        self.searched: list[Section] = []
+
+    def also_search(self, section: Section) -> None:
+        """Have a section searched for unread keys about the rate, as the top level is."""
+        self.searched.append(section)
+
+    def note(self, message: str) -> None:
+        self.notes.append(message)
+
+    def left_out(self, setting: str, effect: str) -> None:
+        self.note(f"not carried over: {setting} ({effect}).")
+
+    def use_optimizer(self, name: str, spares_biases: bool = False, **options: Any) -> None:
+        """Choose one of our optimizers. An option that is None is not set."""
+        self.optimizer = name
+        self.optimizer_options = {k: v for k, v in options.items() if v is not None}
+        if options.get("weight_decay") and not spares_biases:
+            self.optimizer_options["no_decay"] = "none"
+
+    def clip(self, norm: float | None) -> None:
+        if self.optimizer and norm and norm > 0:
+            self.optimizer_options["max_grad_norm"] = norm
+
+    def lacks_optimizer(self, name: str) -> None:
+        self.left_out(
+            f"the optimizer {name!r} and its options",
+            "it is not built in: add --optim MODULE:CLASS, or adamw is used",
+        )
