@@ -1,32 +1,25 @@
 """Print the value of each scheduled key at each update."""
 
-import json
+import sys
 
-from espsched.bin.common import command_parser
-from espsched.options.parse import read_args
-from espsched.options.plan import Plan
+from espsched.bin.common import preview_parser, read_plan
+from espsched.preview.planned import Planned, note_assumptions
+from espsched.preview.values import as_csv, as_json
 from espsched.utils.errors import located
 from espsched.utils.units import UnknownLength, durations, to_updates
 
 
 def main(argv: list[str]) -> int:
-    parser = command_parser("values", __doc__)
+    parser = preview_parser("values", __doc__)
     parser.add_argument("--at", type=durations, help="Only these updates, as in 0,1,50%%.")
     parser.add_argument("--format", choices=["csv", "json"], default="csv", help="The format.")
-    args = read_args(parser, argv, skip_foreign_keys=True)
-    plan = Plan(args)
-    run = plan.run()
-    curves = plan.curves(run)
+    planned = Planned.of(read_plan(parser, argv))
+    args, run = planned.plan.args, planned.run
     if args.at is None and run.max_steps is None:
         raise UnknownLength(f"which updates? Give --at, or {UnknownLength.WHAT_WOULD_DO}.")
     with located("--at"):
-        steps = [to_updates(n, run) for n in args.at] if args.at else range(run.max_steps or 0)
-    header = ["step", *(curve.key for curve in curves)]
-    rows = ([n, *(curve.value(n) for curve in curves)] for n in steps)
-    if args.format == "json":
-        print(json.dumps([dict(zip(header, row, strict=True)) for row in rows]))
-        return 0
-    print(",".join(header))
-    for row in rows:
-        print(",".join(map(repr, row)))
+        updates = [to_updates(n, run) for n in args.at] if args.at else range(planned.length)
+    note_assumptions(planned.curves)
+    write = as_json if args.format == "json" else as_csv
+    sys.stdout.writelines(write(planned.curves, updates))
     return 0

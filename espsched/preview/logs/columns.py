@@ -21,7 +21,10 @@ _STEP_NAMES = (
     "n_iter",
     "it",
 )
-_LOSS_NAMES = ("loss", "train_loss", "train_loss_step", "training_loss", "loss_train", "loss_step")
+_LOSS_NAMES = (
+    ("loss", "train_loss", "train_loss_step", "training_loss", "loss_train", "loss_step"),
+    ("valid_loss", "val_loss", "eval_loss", "validation_loss", "loss_valid", "loss_val"),
+)
 # LearningRateMonitor writes lr-AdamW, lr-AdamW/GROUP, and either with -momentum or -weight_decay.
 _LIGHTNING = re.compile(r"lr-[A-Z][^/]*?(?:/(.+?))?(?:-(momentum|weight_decay))?")
 _FIRST_GROUP = re.compile(r".*(_default|_pg1|_group_?0|lr_?0)")
@@ -56,10 +59,10 @@ def step_columns(names: Iterable[str]) -> list[str]:
 
 
 def loss_columns(names: Iterable[str]) -> list[str]:
-    def rank(name: str) -> int:
-        return _LOSS_NAMES.index(plain(name))
-
-    return sorted((name for name in names if plain(name) in _LOSS_NAMES), key=rank)
+    """Return the best column for the loss in training, and the best for validation."""
+    by_plain = {plain(name): name for name in names}
+    found = ([by_plain[name] for name in usual if name in by_plain] for usual in _LOSS_NAMES)
+    return [columns[0] for columns in found if columns]
 
 
 def is_lightning(name: str) -> bool:

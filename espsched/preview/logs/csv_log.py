@@ -79,7 +79,7 @@ def _find_header(lines: list[str], table: Table, is_step: Callable[[str], bool])
                 below = next(
                     (row for row in lines[index + 1 : index + 9] if row.strip(",; \t")), ""
                 )
-                cells = next(_split([below[:100_000]], separator), [])
+                cells: list[str] = next(_split([below[:100_000]], separator), [])
                 above_numbers = any(cell.strip()[:1].isdigit() for cell in cells)
                 useful = sum(map(table.keep, names)) > 1
                 found.append((separator == " ", not useful, not above_numbers, index, separator))

@@ -10,6 +10,7 @@ from espsched.preview.logs.json_log import looks_like_json, read_json
 from espsched.preview.logs.table import Table
 from espsched.utils.errors import ConfigError
 from espsched.utils.text import read_text
+from espsched.utils.units import Run
 
 _SIZE_LIMIT = 10**9
 _USUAL_NAMES = ("log.jsonl", "trainer_state.json", "metrics.csv")
@@ -30,6 +31,17 @@ def read_table(path: str, keep: Callable[[str], bool], is_step: Callable[[str], 
     else:
         read_csv(text, table, is_step)
     return table
+
+
+def stated_run(path: str) -> Run:
+    """Return what a log says about its run. Only a trainer_state.json says anything."""
+    file = _logs_in(Path(path))[0] if Path(path).is_dir() else Path(path)
+    if file.suffix.lower() != ".json" or not file.is_file():
+        return Run()
+    text, table = read_text(file, _SIZE_LIMIT), Table(str(file), keep=lambda name: False)
+    if looks_like_json(text) and '"log_history"' in text:
+        read_json(text, table)
+    return table.run
 
 
 def _logs_in(directory: Path) -> list[Path]:

@@ -53,9 +53,9 @@ class Log:
             )
         return self._series(names[0]) if names else None
 
-    def loss(self) -> Series | None:
-        names = columns.loss_columns(self.table.columns)
-        return self._series(names[0]) if names else None
+    def losses(self) -> list[Series]:
+        """Return the loss in training and in validation, as far as the log has them."""
+        return list(filter(None, map(self._series, columns.loss_columns(self.table.columns))))
 
     def without_rates(self) -> ConfigError:
         """Say why the log is of no use."""

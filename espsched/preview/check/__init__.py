@@ -1,0 +1,1 @@
+"""Hold a training log against a plan. `report.check` is the way in."""

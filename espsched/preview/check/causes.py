@@ -1,0 +1,270 @@
+"""The usual mistakes, each as the curve that it would have produced.
+
+A cause is named only if that curve passes through every row of the log.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from espsched.preview.check.rows import Prediction, Rows
+from espsched.preview.check.search import Family, Found, search
+from espsched.preview.words import counted, number
+from espsched.utils.units import Run
+
+_FEWEST_ROWS = 3  # Some mistake or other passes through any two points.
+_LARGEST_ACCUMULATION = 256
+_MOST_RESUMES = 50
+
+
+@dataclass
+class Case:
+    """A log that differs from the plan, first at the row `bad`."""
+
+    rows: Rows
+    bad: int
+    planned: Prediction
+    base: float
+    run: Run
+    with_twice_the_base: Prediction
+    with_length: Callable[[int], Prediction]
+
+    def search(
+        self, family: Family, low: int, high: int, likely: int | None = None
+    ) -> Found | None:
+        return search(self.rows, family, low, high, self.bad, likely)
+
+    @property
+    def reach(self) -> int:
+        return max(self.run.max_steps or 0, self.rows.updates[-1] + 1)
+
+
+def causes(case: Case) -> list[str]:
+    """Return the simplest causes that fit. There are several if the log cannot tell them apart."""
+    if len(set(case.rows.updates[:1000])) < _FEWEST_ROWS:
+        return []
+    for tier in (
+        [_never_stepped],
+        [_too_fast, _too_slow, _held, _late, _early, _restarted, _another_base, _another_length],
+        [_stopped, _restarted_often, _fell_behind],
+    ):
+        if found := [cause for explain in tier for cause in explain(case)]:
+            return found
+    return []
+
+
+def _never_stepped(case: Case) -> Iterator[str]:
+    rows, value = case.rows, case.rows.values[0]
+    first = case.planned(rows.updates[0])
+    plan_moves = any(case.planned(rows.updates[row]) != first for row in rows.probes)
+    if plan_moves and min(rows.values) == max(rows.values) and rows.fit(lambda n: value):
+        yield (
+            f"the scheduler was never stepped: the value stays at {number(value)}. "
+            "Call scheduler.step() after every optimizer.step()."
+        )
+
+
+def _too_fast(case: Case) -> Iterator[str]:
+    planned = case.planned
+    # With accumulation, k - 1 steps come before the first update; with processes, none do.
+    found = case.search(lambda k: lambda n: planned(k * n), 2, 2**16) or case.search(
+        lambda k: lambda n: planned(k * n + k - 1), 2, 2**16
+    )
+    if found := found or _too_fast_with_short_epochs(case):
+        yield (
+            f"the scheduler was stepped {found} times too fast, as when it steps on every batch "
+            "under gradient accumulation, or once for each process."
+        )
+
+
+def _too_fast_with_short_epochs(case: Case) -> Found | None:
+    """Try accumulation in which the last update of an epoch has fewer batches than the others."""
+    per_epoch = case.run.steps_per_epoch
+    if per_epoch is None:
+        return None
+
+    def stepped_by_batch(k: int, batches: int) -> Prediction:
+        return lambda n: case.planned(
+            n // per_epoch * batches + min(n % per_epoch * k + k, batches) - 1
+        )
+
+    first_epoch = case.rows[: sum(n < per_epoch - 1 for n in case.rows.updates[:5])]
+    for k in range(2, _LARGEST_ACCUMULATION + 1):
+        if first_epoch and not first_epoch.fit(stepped_by_batch(k, k * per_epoch)):
+            continue
+        if any(case.rows.fit(stepped_by_batch(k, k * per_epoch - gap)) for gap in range(1, k)):
+            return Found(k, True)
+    return None
+
+
+def _too_slow(case: Case) -> Iterator[str]:
+    per_epoch = case.run.steps_per_epoch
+    if found := case.search(lambda k: lambda n: case.planned(n // k), 2, case.reach, per_epoch):
+        if found.k == per_epoch:
+            why = "once per epoch, where the plan counts updates"
+        else:
+            why = "as when it steps once per epoch, or the log's steps count batches"
+        yield f"the scheduler was stepped {found} times too slowly: {why}."
+
+
+def _held(case: Case) -> Iterator[str]:
+    rows = case.rows
+    # Each stair begins on the plan, so the first to end shows how long they are.
+    later = range(case.bad + 1, len(rows))
+    end = next((row for row in later if rows.values[row] != rows.values[case.bad]), None)
+    if end is None:
+        return
+    lengths = range(rows.updates[end], max(1, rows.updates[end - 1], rows.updates[end] - 2000), -1)
+    for k in filter(None, [case.run.steps_per_epoch, *lengths]):
+        if rows.fit(lambda n, k=k: case.planned(n - n % k)):  # type: ignore[misc]
+            yield (
+                f"the value follows the plan, but is set only every {k} updates, as when a "
+                f"schedule goes by epochs. A scheduler's option interval {k} plans that."
+            )
+            return
+
+
+def _late(case: Case) -> Iterator[str]:
+    planned, base = case.planned, case.base
+    if found := case.search(lambda k: lambda n: planned(max(0, n - k)), 1, case.reach, 1):
+        yield f"the schedule is late by {_updates(found)}."
+    elif case.rows.fit(lambda n: planned(n - 1) if n else base):
+        yield (
+            "the schedule is late by 1 update, and the first update used the full base, as when "
+            "the value is set after optimizer.step()."
+        )
+
+
+def _early(case: Case) -> Iterator[str]:
+    if found := case.search(lambda k: lambda n: case.planned(n + k), 1, case.reach, 1):
+        why = (
+            " Either scheduler.step() comes before optimizer.step(), or the log holds the next "
+            "update's value because it is read after scheduler.step()."
+        )
+        yield f"the schedule is early by {_updates(found)}.{why * (found.k == 1)}"
+
+
+def _restart(case: Case, rows: Rows, bad: int, since: int = 0) -> Found | None:
+    """Find the update at which a schedule that began at `since` began again."""
+    at = rows.updates[bad]
+
+    def restarted(done: int) -> Prediction:
+        return lambda n: case.planned(n - (at - done if n >= at - done else since))
+
+    # Searching by the updates done since the restart keeps the grid fine in a short warm-up.
+    found = search(rows, restarted, 0, at - since - 1, bad)
+    return found and Found(at - found.k, found.exact)
+
+
+_RESTART_ADVICE = "as at a resume that did not load the scheduler's state."
+
+
+def _restarted(case: Case) -> Iterator[str]:
+    rows = case.rows
+    found = _restart(case, rows, case.bad) if len(rows) - case.bad > 1 else None
+    if found:
+        yield f"the schedule restarted at update {found}, {_RESTART_ADVICE}"
+
+
+def _restarted_often(case: Case) -> Iterator[str]:
+    rows, bad, restarts = case.rows, case.bad, [Found(0, True)]
+    while len(restarts) <= _MOST_RESUMES:
+        found = _restart(case, rows[: bad + _FEWEST_ROWS], bad, restarts[-1].k)
+        if not found or len(rows) - bad < 2:
+            return
+        restarts.append(found)
+        rows = rows[bad:]
+        miss = next(rows.misses(lambda n: case.planned(n - restarts[-1].k)), None)
+        if miss is None:
+            updates = ", ".join(map(str, restarts[1:]))
+            yield f"the schedule restarted at updates {updates}, {_RESTART_ADVICE}"
+            return
+        bad = miss
+
+
+def _fell_behind(case: Case) -> Iterator[str]:
+    """Try a lag that grows by a few updates now and then."""
+    rows, lag, slips = case.rows, 0, []
+    for row in range(case.bad, len(rows)):
+        update = rows.updates[row]
+        most = min(update - (rows.updates[row - 1] if row else 0), 16)
+        fitting = (
+            more for more in range(most + 1) if _used_value_of(case, row, update - lag - more)
+        )
+        more = next(fitting, None)
+        if more is None:
+            return
+        if more:
+            lag += more
+            slips.append(update)
+    if len(slips) * 4 <= len(rows) - case.bad:
+        yield (
+            f"the schedule fell behind by {counted(lag, 'update')}, first by update {slips[0]}. "
+            "That is harmless if the log's steps also count updates that mixed precision skipped."
+        )
+
+
+def _used_value_of(case: Case, row: int, update: int) -> bool:
+    return case.rows.side(row, case.planned(update)) == 0
+
+
+def _stopped(case: Case) -> Iterator[str]:
+    rows, bad = case.rows, case.bad
+    rest = rows.values[max(0, bad - 1) :]
+    if bad and len(rest) > _FEWEST_ROWS and all(value == rest[0] for value in rest):
+        yield f"the scheduler was no longer stepped after update {rows.updates[bad - 1]}."
+
+
+def _another_base(case: Case) -> Iterator[str]:
+    # A level given as a value stays where it is when the base changes, unless the host scales it.
+    planned, base, doubled = case.planned, case.base, case.with_twice_the_base
+    for share in (planned, lambda n: doubled(n) - planned(n)):
+        ratio = _ratio_range(case, share)
+        if base and ratio:
+            found = _shortest(base * ratio[0], base * ratio[1])
+            change = found / base - 1
+            if case.rows.fit(lambda n, s=share, c=change: planned(n) + c * s(n)):  # type: ignore[misc]
+                yield (
+                    f"the run had another base: {number(found)} where the plan has "
+                    f"{number(base)}, which is {found / base:.4g} times as much."
+                )
+                return
+
+
+def _ratio_range(case: Case, share: Prediction) -> tuple[float, float] | None:
+    """Return the multiples of the base that fit, if `share` is what moves with the base."""
+    rows, low, high = case.rows, 0.0, math.inf
+    for order in (rows.probes, range(len(rows))):
+        for row in order:
+            update, bound = rows.updates[row], rows.bounds[row]
+            if (moving := share(update)) > 0:
+                excess = rows.values[row] - case.planned(update)
+                low = max(low, 1 + (excess - bound) / moving)
+                high = min(high, 1 + (excess + bound) / moving)
+                if low > high:
+                    return None
+    return (low, high) if low > 0 and high < math.inf else None
+
+
+def _shortest(low: float, high: float) -> float:
+    """Return the number with the fewest digits in a range.
+
+    >>> _shortest(0.000296, 0.000311)
+    0.0003
+    """
+    middle = (low + high) / 2
+    rounded = (float(f"{middle:.{digits}e}") for digits in range(16))
+    return next((value for value in rounded if low <= value <= high), middle)
+
+
+def _another_length(case: Case) -> Iterator[str]:
+    length = case.run.max_steps
+    if length and (found := case.search(case.with_length, 1, 1024 * case.reach)):
+        yield (
+            f"the schedule was made for another run length: {_updates(found)} where the plan has "
+            f"{length}."
+        )
+
+
+def _updates(found: Found) -> str:
+    return f"{found} update{'s' * (found.k != 1)}"

@@ -1,0 +1,231 @@
+"""Plans, and what a log holds, as a picture."""
+
+import io
+import math
+from dataclasses import dataclass, field
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+from espsched.options.plan import Curve
+from espsched.preview.planned import phases_within
+from espsched.preview.trace import Trace
+from espsched.preview.words import compact
+from espsched.utils.errors import ConfigError, note
+from espsched.utils.extras import import_extra
+
+FORMATS = ("png", "svg", "pdf")
+_STYLE = {
+    "text.parse_math": False,  # Labels hold the user's text, in which $ is just a character.
+    "text.usetex": False,
+    "svg.hashsalt": "espsched",
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "grid.alpha": 0.25,
+}
+_SHORT = 0.03  # A first phase below this share of the run gets a close-up.
+_FEW_ROWS = 80
+
+
+@dataclass
+class Line:
+    label: str
+    curve: Curve
+    length: int
+    colour: int = 0
+
+
+@dataclass
+class Logged:
+    label: str
+    updates: list[int]
+    values: list[float]
+
+
+@dataclass
+class Panel:
+    """One key, or the loss. The phases that are marked are those of its first line."""
+
+    name: str
+    lines: list[Line] = field(default_factory=list)
+    logged: list[Logged] = field(default_factory=list)
+
+
+def format_of(path: str) -> str:
+    suffix = Path(path).suffix[1:].lower()
+    if suffix not in FORMATS:
+        raise ConfigError(f"-o {path}: the name must end in .png, .svg or .pdf.")
+    return suffix
+
+
+def save_figure(
+    panels: list[Panel],
+    path: str,
+    steps_per_epoch: int | None = None,
+    log_scale: bool = False,
+    title: str | None = None,
+    size: tuple[float, float] | None = None,
+) -> None:
+    matplotlib = import_extra("matplotlib", "plot")
+    figure_class = import_extra("matplotlib.figure", "plot").Figure
+    picture, file_format = io.BytesIO(), format_of(path)
+    with matplotlib.rc_context(_STYLE):
+        figure = figure_class(figsize=size or (9, 1.2 + 2.3 * len(panels)), layout="constrained")
+        _draw(figure, panels, steps_per_epoch, log_scale)
+        if title:
+            figure.suptitle(title)
+        undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(file_format)
+        figure.savefig(picture, format=file_format, dpi=120, metadata=undated)
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_bytes(picture.getvalue())
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be written: {error.strerror}.") from None
+
+
+def _draw(figure: Any, panels: list[Panel], steps_per_epoch: int | None, log_scale: bool) -> None:
+    end = max(
+        *(line.length for panel in panels for line in panel.lines),
+        *(max(logged.updates) + 1 for panel in panels for logged in panel.logged),
+        1,
+    )
+    close_up = _close_up(panels, end)
+    ends = [close_up, end] if close_up else [end]
+    grid = figure.subplots(
+        len(panels),
+        len(ends),
+        sharex="col",
+        sharey="row",
+        squeeze=False,
+        width_ratios=[1, 4][-len(ends) :],
+    )
+    for panel, row in zip(panels, grid, strict=True):
+        for axes, until in zip(row, ends, strict=True):
+            _draw_panel(axes, panel, until)
+        row[0].set_ylabel(panel.name)
+        _scale_values(row[0], panel, log_scale)
+        _add_legend(row[-1])
+    for axes, until in zip(grid[-1], ends, strict=True):
+        axes.set_xlim(-0.005 * until, until)
+        axes.set_xlabel("update" if until == end else f"the first {until} updates")
+        axes.locator_params(axis="x", integer=True, nbins=8 if until == end else 3)
+        axes.xaxis.set_major_formatter(lambda update, _: compact(update))
+    if steps_per_epoch:
+        conversions = (lambda n: n / steps_per_epoch, lambda epochs: epochs * steps_per_epoch)
+        epochs = grid[-1][-1].secondary_xaxis(-0.27, functions=conversions)
+        epochs.set_xlabel("epoch")
+        epochs.xaxis.set_major_formatter(lambda epoch, _: compact(epoch))
+
+
+def _close_up(panels: list[Panel], end: int) -> int | None:
+    """Return how many updates to show apart, if a first phase would otherwise be a mere edge."""
+    first_ends = [
+        phases_within(line.curve, line.length)[0][1] for panel in panels for line in panel.lines
+    ]
+    short = [first_end for first_end in first_ends if 1 < first_end < _SHORT * end]
+    return 2 * max(short) if short else None
+
+
+def _draw_panel(axes: Any, panel: Panel, until: int) -> None:
+    styles = cycle(["-", "--", "-.", ":"])
+    seen: dict[int, str] = {}
+    for line in panel.lines:
+        trace = Trace.of(line.curve, min(line.length, until + 1))
+        style = seen.setdefault(line.colour, next(styles))
+        axes.plot(
+            [*trace.updates, trace.length],
+            [*trace.values, trace.values[-1]],
+            color=f"C{line.colour}",
+            linestyle=style,
+            linewidth=3.5 if panel.logged and line is panel.lines[0] else 1.8,
+            alpha=0.55 if panel.logged else 1,
+            drawstyle="steps-post" if trace.length <= 200 else "default",
+            label=line.label,
+        )
+    if panel.lines:
+        _mark_phases(axes, panel.lines[0], until)
+    for index, logged in enumerate(panel.logged):
+        _draw_logged(axes, logged, until, "C3" if index else "0.1", bool(panel.lines))
+
+
+def _draw_logged(axes: Any, logged: Logged, until: int, colour: str, is_rate: bool) -> None:
+    points = sorted(p for p in zip(logged.updates, logged.values, strict=True) if p[0] <= until)
+    is_sparse = len(points) <= _FEW_ROWS
+    axes.plot(
+        [update for update, _ in points],
+        [value if math.isfinite(value) else math.nan for _, value in points],
+        color=colour,
+        linewidth=0 if is_sparse and is_rate else 0.8,
+        marker="o" if is_sparse else None,
+        markersize=2.5,
+        label=logged.label,
+    )
+
+
+def _mark_phases(axes: Any, line: Line, until: int) -> None:
+    phases = phases_within(line.curve, min(line.length, until))
+    if len(phases_within(line.curve, line.length)) < 2:
+        return
+    # The close-up is a quarter as wide.
+    characters = axes.figure.get_figwidth() * 15 * axes.get_position().width / 0.775
+    for index, ((start, name), end) in enumerate(phases):
+        if index % 2 == 0:
+            axes.axvspan(start, end, color="0.5", alpha=0.1, linewidth=0)
+        if start:
+            axes.axvline(start, color="0.6", linewidth=0.6)
+        room = characters * (end - start) / until
+        if room > 1.8:
+            fits = room >= len(name)
+            axes.text(
+                (start + end) / 2,
+                0.98 if fits else 0.03,
+                name,
+                transform=axes.get_xaxis_transform(),
+                rotation=0 if fits else 90,
+                horizontalalignment="center",
+                verticalalignment="top" if fits else "bottom",
+                fontsize=8,
+                color="0.35",
+            )
+
+
+def _scale_values(axes: Any, panel: Panel, log_scale: bool) -> None:
+    low, high = axes.dataLim.intervaly
+    for sibling in axes.get_shared_y_axes().get_siblings(axes):
+        low, high = min(low, sibling.dataLim.y0), max(high, sibling.dataLim.y1)
+    if panel.lines and log_scale and high > 0:
+        axes.set_yscale("log", nonpositive="mask")
+        axes.margins(y=0.1)
+        if low <= 0:
+            note(f"{panel.name} reaches 0, which a log scale cannot show.")
+        bottom, top = axes.get_ylim()
+        is_narrow = top < 10 * bottom
+        axes.yaxis.set_minor_formatter(lambda value, _: f"{value:.3g}" if is_narrow else "")
+    elif panel.lines and high > 0:
+        # A rate is judged against 0; a momentum of 0.85 to 0.95 would be a flat line there.
+        bottom = 0 if panel.name.endswith("lr") or low < high / 2 or low == high else low
+        axes.set_ylim(bottom - 0.03 * (high - bottom), high + 0.13 * (high - bottom))
+    axes.yaxis.set_major_formatter(lambda value, _: f"{value:.6g}")
+
+
+def _add_legend(axes: Any) -> None:
+    handles = [line for line in axes.get_lines() if not line.get_label().startswith("_child")]
+    if len(handles) < 2:
+        return
+    labels = [handle.get_label() for handle in handles]
+    # Above the panel it hides nothing, however long the labels are.
+    legend = axes.legend(
+        handles,
+        ["-"] * len(handles),
+        loc="lower left",
+        bbox_to_anchor=(0, 1.0),
+        ncols=max(1, min(len(handles), 90 // (max(map(len, labels)) + 8))),
+        frameon=False,
+        borderaxespad=0,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)  # Given directly, a label that starts with _ would be dropped.
