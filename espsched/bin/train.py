@@ -1,0 +1,34 @@
+"""Train a small Transformer language model on characters, under any schedule."""
+
+import logging
+import os
+import sys
+import warnings
+
+from espsched.bin.common import command_parser
+from espsched.lm.options import add_arguments, check_arguments
+from espsched.options.parse import read_args
+from espsched.utils.errors import ConfigError, ScheduleWarning, logger
+
+
+def main(argv: list[str]) -> int:
+    if os.environ.get("RANK", "0") != "0":  # Under torchrun, rank 0 speaks for all.
+        logger.setLevel(logging.ERROR)
+        warnings.simplefilter("ignore", ScheduleWarning)
+    parser = command_parser("train", __doc__)
+    add_arguments(parser)
+    args = read_args(parser, argv)
+    check_arguments(args)
+    from espsched.lm.train import train  # Late, so that --help and a mistake do not wait for torch.
+
+    try:
+        return train(args)
+    except FloatingPointError as error:
+        print(f"espsched train: error: {error}", file=sys.stderr)
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and "allocate" not in str(error):
+            raise
+        raise ConfigError(
+            "There is not enough memory. Lower --batch-size, --context, --width or --layers."
+        ) from error

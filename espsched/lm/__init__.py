@@ -1,0 +1,1 @@
+"""The small language model that `espsched train` trains, and its data."""

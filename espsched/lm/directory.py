@@ -1,0 +1,95 @@
+"""The directory of a run: what it holds, and who may write to it."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from espsched.trainer.checkpoint import list_checkpoints, load_checkpoint
+from espsched.trainer.files import replace_atomically
+from espsched.trainer.hooks.log import copy_log
+from espsched.utils.errors import ConfigError, note
+
+
+class RunDirectory:
+    """Nothing is written before `begin`, so a run that is refused leaves no trace."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.config = self.path / "config.yaml"
+        self.log = self.path / "log.jsonl"
+        self.checkpoints = self.path / "checkpoints"
+        self.tensorboard = self.path / "tensorboard"
+        self._lock_descriptor: int | None = None
+        self._parent_log: Path | None = None
+
+    def find_start(self, resume: bool, resume_from: str | None) -> dict[str, Any] | None:
+        """The checkpoint to go on from, or None to start afresh."""
+        if self.path.exists():
+            self._lock()
+        has_checkpoints = bool(list_checkpoints(self.checkpoints))
+        if not resume and (has_checkpoints or self.log.exists() or self.config.exists()):
+            raise ConfigError(
+                f"--outdir {self.path} already holds a run. Add --resume to go on with it, "
+                "or choose another directory."
+            )
+        if resume_from is None:
+            return load_checkpoint(self.checkpoints)
+        if has_checkpoints:
+            note(f"{self.path} has checkpoints of its own, which come before --resume-from.")
+            return load_checkpoint(self.checkpoints)
+        return self._branch_from(Path(resume_from))
+
+    def _branch_from(self, source: Path) -> dict[str, Any]:
+        if (source / "checkpoints").is_dir():
+            source = source / "checkpoints"
+        folder = source if source.is_dir() else source.parent
+        checkpoint = load_checkpoint(source) if source.exists() else None
+        if checkpoint is None:
+            names = ", ".join(path.name for path in list_checkpoints(folder).values())
+            raise ConfigError(
+                f"--resume-from {source}: there is no such checkpoint. {folder} has "
+                f"{names or 'none'}. A run keeps all of its checkpoints with --keep 0."
+            )
+        self._parent_log = RunDirectory(folder.absolute().parent).log
+        return checkpoint
+
+    def begin(self, config: str, step: int) -> bool:
+        """Write what a run that has made `step` updates starts with; return whether it branches."""
+        self._lock()
+        if self.config.exists() and self.config.read_bytes() != config.encode():
+            earlier = self.path / f"config.before-{step}.yaml"
+            if not earlier.exists():
+                self.config.replace(earlier)
+        with replace_atomically(self.config) as file:
+            file.write(config.encode())
+        if self._parent_log is not None:
+            copy_log(self._parent_log, self.log, before=step)
+        return self._parent_log is not None
+
+    def _lock(self) -> None:
+        """Keep a second run out. The system lets go of the lock however this process ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"--outdir {self.path} cannot be made a directory: {error.strerror}."
+            ) from None
+        if sys.platform == "win32" or self._lock_descriptor is not None:
+            return
+        import fcntl
+
+        self._lock_descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock_descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(
+                f"Another run is training in --outdir {self.path}. Stop it, or wait for its end."
+            ) from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+
+    def close(self) -> None:
+        if self._lock_descriptor is not None:
+            os.close(self._lock_descriptor)
+            self._lock_descriptor = None

@@ -1,0 +1,71 @@
+"""Running a model on one batch, whatever the shape of the batch."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from espsched.utils.errors import ConfigError
+
+Criterion = Callable[[Any, Any], torch.Tensor]
+
+
+class Outcome(NamedTuple):
+    output: Any
+    label: Any
+    loss: torch.Tensor
+
+
+def run_model(model: torch.nn.Module, criterion: Criterion | None, batch: Any) -> Outcome:
+    """With a criterion a batch is `(*inputs, label)`; without, the model returns its own loss."""
+    if criterion is None:
+        output = _call(model, batch)
+        loss = (
+            output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", output)
+        )
+        outcome = Outcome(output, None, loss)
+    elif isinstance(batch, tuple | list) and len(batch) >= 2:
+        *inputs, label = batch
+        output = _call(model, inputs[0] if len(inputs) == 1 else inputs)
+        outcome = Outcome(output, label, criterion(output, label))
+    else:
+        raise ConfigError(
+            f"With a criterion, a batch must be (inputs, label), not this {type(batch).__name__}. "
+            "Leave the criterion out if the model returns its own loss."
+        )
+    if not isinstance(outcome.loss, torch.Tensor) or outcome.loss.numel() != 1:
+        raise ConfigError(
+            "The loss must be a tensor of one number. Give the trainer a criterion that returns "
+            "the mean over the batch, or a model that returns that as its loss."
+        )
+    return outcome
+
+
+def _call(model: torch.nn.Module, inputs: Any) -> Any:
+    if isinstance(inputs, Mapping):
+        return model(**inputs)
+    return model(*inputs) if isinstance(inputs, tuple | list) else model(inputs)
+
+
+def to_device(batch: Any, device: torch.device) -> Any:
+    if hasattr(batch, "to"):
+        return batch.to(device)
+    if isinstance(batch, Mapping):
+        return {key: to_device(part, device) for key, part in batch.items()}
+    if isinstance(batch, tuple | list):
+        parts = [to_device(part, device) for part in batch]
+        return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
+    return batch
+
+
+def count_examples(batch: Any) -> int:
+    """The length of the first tensor, by which a short batch counts for less than a full one."""
+    return next((len(tensor) for tensor in _tensors(batch) if tensor.dim()), 1)
+
+
+def _tensors(batch: Any) -> Iterator[torch.Tensor]:
+    if isinstance(batch, torch.Tensor):
+        yield batch
+    elif isinstance(batch, Mapping | tuple | list):
+        for part in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from _tensors(part)

@@ -1,0 +1,1 @@
+"""The hooks, a file for each. Import them from `espsched.trainer`."""
