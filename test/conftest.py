@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from espsched.scheduler import registry
 
@@ -13,6 +13,7 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=60,
+    phases=[Phase.explicit, Phase.generate],  # Shrinking a plan that trains takes minutes.
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
