@@ -12,4 +12,5 @@ def manual_text() -> str:
     paragraphs = (
         part.strip("\n") for name in sorted(topics) for part in topics[name].split("\n\n")
     )
-    return "\n\n".join(dict.fromkeys(paragraphs))
+    # Tables are drawn in rows of dashes and spaces, which a small model would learn first.
+    return "\n\n".join(dict.fromkeys(part for part in paragraphs if "+---" not in part))

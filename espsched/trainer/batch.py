@@ -19,26 +19,23 @@ class Outcome(NamedTuple):
 def run_model(model: torch.nn.Module, criterion: Criterion | None, batch: Any) -> Outcome:
     """With a criterion a batch is `(*inputs, label)`; without, the model returns its own loss."""
     if criterion is None:
-        output = _call(model, batch)
-        loss = (
-            output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", output)
-        )
-        outcome = Outcome(output, None, loss)
+        output, label = _call(model, batch), None
+        loss = output.get("loss") if isinstance(output, Mapping) else output
     elif isinstance(batch, tuple | list) and len(batch) >= 2:
         *inputs, label = batch
         output = _call(model, inputs[0] if len(inputs) == 1 else inputs)
-        outcome = Outcome(output, label, criterion(output, label))
+        loss = criterion(output, label)
     else:
         raise ConfigError(
             f"With a criterion, a batch must be (inputs, label), not this {type(batch).__name__}. "
             "Leave the criterion out if the model returns its own loss."
         )
-    if not isinstance(outcome.loss, torch.Tensor) or outcome.loss.numel() != 1:
+    if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
         raise ConfigError(
             "The loss must be a tensor of one number. Give the trainer a criterion that returns "
             "the mean over the batch, or a model that returns that as its loss."
         )
-    return outcome
+    return Outcome(output, label, loss)
 
 
 def _call(model: torch.nn.Module, inputs: Any) -> Any:

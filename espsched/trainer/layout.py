@@ -25,7 +25,7 @@ def check_layout(saved: dict[str, Any], now: dict[str, Any]) -> None:
             f"The checkpoint holds the state of {saved['optimizer']}, which {now['optimizer']} "
             "cannot take over. Resume with the same optimizer (--optim), or start a new run."
         )
-    groups = zip_longest(saved["groups"], now["groups"], fillvalue=[])
+    groups: Any = zip_longest(saved["groups"], now["groups"], fillvalue=[])
     for index, (old_group, new_group) in enumerate(groups):
         for old, new in zip_longest(old_group, new_group, fillvalue="nothing"):
             if old != new:
