@@ -36,13 +36,17 @@ def convert(
     """
     file, named = os.fspath(path), source and format_named(source)
     data = load(file)
-    chosen = FORMATS[named or recognise(data, file)]
+    name = named or recognise(data, file)
+    chosen = FORMATS[name]
     notes: list[str] = []
     config, recipe = Section(data, file, notes), Recipe(run or Run(), notes)
+    key_count = len(data)
     try:
         if chosen.refuses_repeated_keys:
             _refuse_repeated_keys(config)
         chosen.read(config, recipe)
+        if len(config.unread()) >= key_count:
+            raise ConfigError(f"none of its top-level keys is one of {name}'s; check --from.")
         options = options_of(recipe)
     except Located as error:
         raise ConfigError(str(error)) from None

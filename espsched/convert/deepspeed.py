@@ -26,28 +26,22 @@ class _Warmup(NamedTuple):
     length: int
     linear: bool
 
-    def rise(self, late: Term) -> Term:
-        return (
-            late / self.length if self.linear else call("log", late + 1) / call("log", self.length)
-        )
+    def rise(self, step: Term) -> Term:
+        """Return the share of the way up at `step`, which is one update late."""
+        if self.linear:
+            return call("max", 0, step - 1) / self.length
+        return call("log", call("max", 1, step)) / call("log", self.length)
 
 
 def _read_warmup(options: Section, recipe: Recipe) -> _Warmup:
     length = options.get("warmup_num_steps", positive_count, 1000)
-    kind = options.get("warmup_type", word, "log")
+    kind = options.get("warmup_type", word, None) or "log"
     recipe.note("DeepSpeed's warm-up schedulers run one update late.")
     if length == 1:
         recipe.note("DeepSpeed makes a warm-up of 1 update into one of 2.")
     if kind != "linear":
-        unknown = (
-            "" if kind == "log" else f", as for any unknown warmup_type such as {quoted(kind)}"
-        )
-        recipe.note(f"the warm-up is logarithmic{unknown}.")
+        recipe.note(f"the warm-up is logarithmic: warmup_type is {quoted(kind)}, not 'linear'.")
     return _Warmup(max(2, length), kind == "linear")
-
-
-def _late(step: Term) -> Term:
-    return call("max", 0, step - 1)
 
 
 def _warmup(options: Section, recipe: Recipe, step: Term) -> Schedule:
@@ -56,7 +50,7 @@ def _warmup(options: Section, recipe: Recipe, step: Term) -> Schedule:
     peak = options.rate("warmup_max_lr") if "warmup_max_lr" in options else recipe.rate()
     warmup, scale = _read_warmup(options, recipe), Scale(peak, floor)
     built_in = form("constant", warmup=warmup.length, start=Rate(floor), offset=-1)
-    height = call("min", 1, warmup.rise(_late(step)))
+    height = call("min", 1, warmup.rise(step))
     return Schedule(
         scale, built_in if warmup.linear else None, exact=between(scale(floor), scale.top, height)
     )
@@ -74,7 +68,7 @@ def _warmup_decay(options: Section, recipe: Recipe, step: Term) -> Schedule:
         "linear", warmup=warmup.length, start=Rate(floor), total=total, end=Rate(floor), offset=-1
     )
     fall = call("max", 0, (total + 1 - step) / max(1, total - warmup.length))
-    height = where(step <= warmup.length, warmup.rise(_late(step)), fall)
+    height = where(step <= warmup.length, warmup.rise(step), fall)
     same = warmup.linear and warmup.length < total
     return Schedule(
         scale, built_in if same else None, exact=between(scale(floor), scale.top, height)
@@ -82,10 +76,8 @@ def _warmup_decay(options: Section, recipe: Recipe, step: Term) -> Schedule:
 
 
 def _warmup_cosine(options: Section, recipe: Recipe, step: Term) -> Schedule:
-    start, end = (
-        options.get("warmup_min_ratio", non_negative, 0.0),
-        options.get("cos_min_ratio", non_negative, 1e-4),
-    )
+    start = options.get("warmup_min_ratio", non_negative, 0.0)
+    end = options.get("cos_min_ratio", non_negative, 1e-4)
     total, warmup = options.get("total_num_steps", count), _read_warmup(options, recipe)
     recipe.note(
         "WarmupCosineLR makes its first update at rate 0, and starts its fall below the peak."
@@ -95,7 +87,7 @@ def _warmup_cosine(options: Section, recipe: Recipe, step: Term) -> Schedule:
     built_in = ramp.then(warmup.length, form("cosdecay", total=length, end=Multiple(end), offset=1))
     fall = between(end, 1, half_cosine(call("min", 1, (step - warmup.length) / length)))
     exact = where(
-        step < 1, 0, where(step <= warmup.length, between(start, 1, warmup.rise(step - 1)), fall)
+        step < 1, 0, where(step <= warmup.length, between(start, 1, warmup.rise(step)), fall)
     )
     return Schedule(recipe.rate(), built_in if warmup.linear else None, exact=exact)
 
@@ -115,10 +107,8 @@ def _one_cycle(options: Section, recipe: Recipe, step: Term) -> Schedule:
     stairs_up = options.get("cycle_first_stair_count", count, 0)
     down = _or(options.get("cycle_second_step_size", non_negative, None), up)
     stairs_down = _or(options.get("cycle_second_stair_count", count, None), stairs_up)
-    decay, every = (
-        options.get("decay_lr_rate", non_negative, 0.0),
-        options.get("decay_step_size", non_negative, 0.0),
-    )
+    decay = options.get("decay_lr_rate", non_negative, 0.0)
+    every = options.get("decay_step_size", non_negative, 0.0)
     options.skip("cycle_min_mom", "cycle_max_mom", "decay_mom_rate")
     if options.get("cycle_momentum", boolean, True) and recipe.optimizer not in ("sgd", "adadelta"):
         recipe.left_out(
@@ -164,10 +154,10 @@ def read(config: Section, recipe: Recipe) -> None:
         recipe.note("the file names no scheduler. One that the training script passes is not seen.")
         recipe.schedules["lr"] = Schedule(recipe.rate(), form("none"))
         return
-    name, options = (
-        block.choice("type", (*TYPES, *torch_schedulers.CLASSES)),
-        block.section("params"),
-    )
+    name = block.choice("type", (*TYPES, *torch_schedulers.CLASSES))
+    options = block.section("params")
+    for stray in block.unread():
+        recipe.left_out(block.name(stray), "DeepSpeed reads only type and params")
     if name not in TYPES:
         recipe.schedules["lr"] = torch_schedulers.read_scheduler(
             name, options, recipe, by_epoch=False
@@ -178,12 +168,11 @@ def read(config: Section, recipe: Recipe) -> None:
         raise options.error("last_batch_iteration", "must be -1 or more.")
     schedule = TYPES[name](options, recipe, n + done)
     if done:
-        recipe.note(
-            f"the first update is at the optimizer's lr, and the next is the curve's update {done + 1}."
-        )
+        recipe.note(f"the first update is at the optimizer's lr; the rest are {done} ahead.")
         assert schedule.exact is not None
-        first = Scale(schedule.base)(recipe.rate())
-        schedule = Schedule(schedule.base, exact=where(n < 1, first, schedule.exact))
+        scale = Scale(schedule.base, recipe.rate())
+        exact = where(n < 1, scale(recipe.rate()), scale.top * schedule.exact)
+        schedule = Schedule(scale, exact=exact)
     recipe.schedules["lr"] = schedule
     options.refuse_unread(name)
 

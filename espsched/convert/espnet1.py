@@ -29,6 +29,8 @@ _TTS = _Defaults("adam", eps=1e-6, weight_decay=1e-6, clip=1.0, adim=384, factor
 
 
 def read(config: Section, recipe: Recipe) -> None:
+    # A scheduler's options mix both separators, as in weight_decay-noam-warmup.
+    config.respell(lambda key: key.replace("_", "-"))
     module = config.get("model-module", word, None) or ""
     is_lm = any(key in config for key in _LM_KEYS) or config.data.get("opt") == "sgd"
     if _LM_MODULES.fullmatch(module) or is_lm:
@@ -46,7 +48,7 @@ def _language_model(config: Section, recipe: Recipe) -> None:
         "adadelta": {"rho": 0.95, "eps": 1e-8},
     }[name] | {"weight_decay": 0.0}
     bases = {key: config.get(key.replace("_", "-"), non_negative, own[key]) for key in own}
-    recipe.use_optimizer(name, **bases)
+    recipe.use_optimizer(name, False, **bases)
     recipe.clip(config.get("gradclip", real, 5.0))
     bases["lr"] = (
         1.0
@@ -128,7 +130,7 @@ def _noam(config: Section, recipe: Recipe, module: str, defaults: _Defaults) -> 
     factor = config.get(factor_key, positive, defaults.factor)
     warmup = config.get(warmup_key, positive_count, defaults.warmup)
     recipe.note(
-        f"--lr is the peak: {factor_key} / sqrt(adim * warm-up) = {factor:g} / sqrt({size} * {warmup})."
+        f"--lr is the peak: {factor_key} {factor:g} / sqrt(adim {size} * warm-up {warmup})."
     )
     lags = "chainer_backend" in module or config.get("backend", word, None) == "chainer"
     if lags:

@@ -21,14 +21,12 @@ def _noam(peak: float, warmup: float) -> Schedule:
 
 
 def _warmup_lr(options: Section, recipe: Recipe) -> Schedule:
-    return _noam(recipe.rate(), options.get("warmup_steps", positive, 25000))
+    return _noam(recipe.rate(), options.get("warmup_steps", positive, 25000.0))
 
 
 def _noam_lr(options: Section, recipe: Recipe) -> Schedule:
-    size, warmup = (
-        options.get("model_size", positive, 320),
-        options.get("warmup_steps", positive, 25000),
-    )
+    size = options.get("model_size", positive, 320.0)
+    warmup = options.get("warmup_steps", positive, 25000.0)
     recipe.note("--lr is the peak: lr / sqrt(model_size * warmup_steps).")
     return _noam(tidy(recipe.rate() / (size * warmup) ** 0.5), warmup)
 
@@ -62,20 +60,16 @@ def _piecewise(options: Section, recipe: Recipe) -> Schedule:
 
 
 def _warmup_step(options: Section, recipe: Recipe) -> Schedule:
-    warmup = options.get("warmup_steps", positive, 25000)
+    warmup = options.get("warmup_steps", positive, 25000.0)
     per_epoch = options.get("steps_per_epoch", positive_count, 10000)
-    size, gamma = (
-        options.get("step_size", positive_count, 1),
-        options.get("gamma", non_negative, 0.1),
-    )
+    size = options.get("step_size", positive_count, 1)
+    gamma = options.get("gamma", non_negative, 0.1)
     recipe.note(_AHEAD.format("WarmupStepLR") + " Its epochs are its own steps_per_epoch.")
     every = (
         recipe.timeline.epochs(size) if recipe.timeline.per_epoch == per_epoch else size * per_epoch
     )
-    ramp, drops = (
-        {"warmup": warmup, "start": Rate(0), "offset": 1},
-        {"every": every, "gamma": gamma},
-    )
+    ramp = {"warmup": warmup, "start": Rate(0), "offset": 1}
+    drops = {"every": every, "gamma": gamma}
     built_in = form("step", **ramp, **drops)
     if into_epoch := warmup % per_epoch:
         built_in = form("constant", **ramp).then(
@@ -86,7 +80,7 @@ def _warmup_step(options: Section, recipe: Recipe) -> Schedule:
 
 
 def _warmup_plateau(options: Section, recipe: Recipe) -> Schedule:
-    warmup = options.get("warmup_steps", positive, 25000)
+    warmup = options.get("warmup_steps", positive, 25000.0)
     recipe.note(
         "WarmupReduceLROnPlateau makes its first update at the full rate, and then warms up. "
         "It loses a reduction that comes during the warm-up, which the line keeps."
@@ -100,7 +94,7 @@ def _warmup_plateau(options: Section, recipe: Recipe) -> Schedule:
 
 
 def _tristage(options: Section, recipe: Recipe) -> Schedule:
-    total = int(options.get("max_steps", positive, 25000))
+    total = int(options.get("max_steps", positive, 25000.0))
     defaults = {"warmup_ratio": 0.1, "hold_ratio": 0.4, "decay_ratio": 0.5}
     ratios = [options.get(key, non_negative, default) for key, default in defaults.items()]
     if not math.isclose(sum(ratios), 1):
@@ -120,10 +114,8 @@ def _tristage(options: Section, recipe: Recipe) -> Schedule:
 
 def _exponential(options: Section, recipe: Recipe) -> Schedule:
     peak, floor = options.get("max_lr", positive), options.get("min_lr", positive)
-    total, warmup = (
-        options.get("total_steps", positive_count),
-        options.get("warmup_steps", count, 0),
-    )
+    total = options.get("total_steps", positive_count)
+    warmup = options.get("warmup_steps", count, 0)
     if warmup >= total:
         raise options.error("warmup_steps", f"must be below total_steps, {total}.")
     recipe.note("--lr is max_lr. After total_steps the rate goes on falling, below min_lr.")
@@ -141,20 +133,14 @@ def _exponential(options: Section, recipe: Recipe) -> Schedule:
 
 
 def _warmup_restarts(options: Section, recipe: Recipe) -> Schedule:
-    first, warmup = (
-        options.get("first_cycle_steps", positive_count),
-        options.get("warmup_steps", count, 0),
-    )
+    first = options.get("first_cycle_steps", positive_count)
+    warmup = options.get("warmup_steps", count, 0)
     if warmup >= first:
         raise options.error("warmup_steps", f"must be below first_cycle_steps, {first}.")
-    peak, floor = (
-        options.get("max_lr", non_negative, 0.1),
-        options.get("min_lr", non_negative, 1e-3),
-    )
-    growth, gamma = (
-        options.get("cycle_mult", positive, 1.0),
-        options.get("gamma", non_negative, 1.0),
-    )
+    peak = options.get("max_lr", non_negative, 0.1)
+    floor = options.get("min_lr", non_negative, 1e-3)
+    growth = options.get("cycle_mult", positive, 1.0)
+    gamma = options.get("gamma", non_negative, 1.0)
     recipe.note("--lr is max_lr. Every cycle warms up again, and the first update is at min_lr.")
     scale = Scale(peak, floor)
 

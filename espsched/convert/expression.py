@@ -36,9 +36,19 @@ def _combined(left: Term, operator: type[ast.operator], right: Term) -> Term:
         return 0
     if operator is ast.Pow and _is(left, 1):
         return 1
-    if operator in (ast.Add, ast.Sub) and not isinstance(right, Expression) and right < 0:
-        return _combined(left, ast.Sub if operator is ast.Add else ast.Add, -right)
+    if operator in (ast.Add, ast.Sub) and not isinstance(right, Expression):
+        return _shifted(_node(left), right if operator is ast.Add else -right)
     return Expression(ast.BinOp(_node(left), operator(), _node(right)))
+
+
+def _shifted(node: ast.expr, shift: float) -> Expression:
+    """Return `node + shift`, as `n - 3` rather than `n - 1 + -2`."""
+    match node:
+        case ast.BinOp(ast.Name() as name, ast.Add() | ast.Sub() as sign, ast.Constant(int(by))):
+            node, shift = name, shift + (by if isinstance(sign, ast.Add) else -by)
+    if shift == 0:
+        return Expression(node)
+    return Expression(ast.BinOp(node, ast.Add() if shift > 0 else ast.Sub(), _node(abs(shift))))
 
 
 def _arithmetic(operator: type[ast.operator]) -> _Operator:

@@ -1,6 +1,7 @@
 """fairseq: the `optimization`, `optimizer` and `lr_scheduler` sections of its Hydra YAML."""
 
-from espsched.convert.fairseq_schedulers import TYPES, Training
+from espsched.convert.fairseq_schedulers import TYPES
+from espsched.convert.fairseq_training import Training
 from espsched.convert.recipe import Recipe
 from espsched.convert.section import Section, list_of, word
 from espsched.convert.torch_optimizers import betas

@@ -5,9 +5,8 @@ import re
 import warnings
 from itertools import pairwise
 
+from espsched.convert.fairseq_training import Training
 from espsched.convert.forms import Rate, Schedule, form
-from espsched.convert.recipe import Recipe
-from espsched.convert.section import Section
 from espsched.utils.errors import ConfigError, quoted
 from espsched.utils.numbers import non_negative
 
@@ -18,8 +17,10 @@ _Entry = tuple[int, int, float]
 """The first and the last step of a range, and its rate."""
 
 
-def manual(options: Section, recipe: Recipe, rate: float) -> Schedule:
-    by_epoch, by_update = (options.get(key, _entries, []) for key in ("epoch2lr", "update2lr"))
+def manual(training: Training) -> Schedule:
+    options, recipe, rate = training.options, training.recipe, training.rates[0]
+    by_epoch = options.get("epoch2lr", _entries, None) or []
+    by_update = options.get("update2lr", _entries, None) or []
     firsts = (_rate_at(1, by_epoch), _rate_at(1, by_update), rate)
     changes = {0: next(first for first in firsts if first is not None)}
     update_changes = _changes(by_update)

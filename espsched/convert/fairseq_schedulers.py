@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
-from espsched.convert.expression import Expression, Term, call, epoch, n, where
+from espsched.convert.expression import Term, call, epoch, n
 from espsched.convert.fairseq_manual import manual
-from espsched.convert.forms import Form, Rate, Scale, Schedule, form, formula, polynomial, tri_stage
-from espsched.convert.recipe import Recipe
-from espsched.convert.section import Section, list_of
+from espsched.convert.fairseq_polynomial import polynomial_decay
+from espsched.convert.fairseq_training import Training
+from espsched.convert.forms import Form, Rate, Scale, Schedule, form, tri_stage
+from espsched.convert.section import list_of
 from espsched.convert.shapes import (
     after_ramp,
     between,
@@ -28,32 +28,6 @@ from espsched.utils.numbers import (
     real,
 )
 
-_MOST_ANNEALED_EPOCHS = 1000
-
-
-class Training(NamedTuple):
-    options: Section
-    recipe: Recipe
-    rates: list[float]
-    max_update: int
-    maximize: bool
-
-    def horizon(self, key: str = "max_update") -> float:
-        """Return `key`, which by default is `optimization.max_update`."""
-        return self.options.get(key, non_negative, self.max_update) or self.recipe.timeline.length(
-            "the schedule needs optimization.max_update or the run's length"
-        )
-
-    def warmup(self, default_start: float) -> tuple[int, float]:
-        start = self.options.get("warmup_init_lr", real, -1.0)
-        return self.options.get("warmup_updates", count, 0), default_start if start < 0 else start
-
-    def floor(self) -> float:
-        floor = self.options.get("min_lr", non_negative, 0.0)
-        if floor >= self.rates[0]:
-            raise self.options.error("min_lr", f"{floor:g} must be below lr, {self.rates[0]:g}.")
-        return floor
-
 
 def _inverse_sqrt(training: Training) -> Schedule:
     _, start = training.warmup(0.0)
@@ -63,64 +37,11 @@ def _inverse_sqrt(training: Training) -> Schedule:
     return Schedule(scale, form("invsqrt", warmup=warmup, start=Rate(start)), exact=exact)
 
 
-def _polynomial(training: Training) -> Schedule:
-    options, timeline = training.options, training.recipe.timeline
-    warmup, total = options.get("warmup_updates", count, 0), training.horizon("total_num_update")
-    end, power = (
-        options.get("end_learning_rate", non_negative, 0.0),
-        options.get("power", non_negative, 1.0),
-    )
-    anneal = options.get("force_anneal", integer, None)
-    peaks = training.rates[1:] or training.rates
-    if len(training.rates) > 1:
-        training.recipe.note(
-            "polynomial_decay takes the second rate of the list in its first epoch."
-        )
-
-    def curve(step: Term, peak: Term, floor: Term) -> Term:
-        fall = floor
-        if total > warmup and (isinstance(step, Expression) or step < total):
-            left = 1 - (step - warmup) / (total - warmup)
-            fall = where(step < total, between(floor, peak, left**power), floor)
-        return where(step <= warmup, peak * step / warmup, fall) if warmup else fall
-
-    if anneal is not None:
-        per_epoch = timeline.epoch("force_anneal counts in epochs")
-        epochs = math.ceil(timeline.length("force_anneal acts until the run's end") / per_epoch)
-        if epochs >= anneal:
-            if epochs > _MOST_ANNEALED_EPOCHS:
-                raise options.error(
-                    "force_anneal", f"is converted for {_MOST_ANNEALED_EPOCHS} epochs at most."
-                )
-            training.recipe.note(
-                f"from epoch {anneal} on, each epoch's first rate becomes the new peak."
-            )
-            peaks = [peaks[min(done, len(peaks) - 1)] for done in range(anneal - 1)]
-            for done in range(len(peaks), epochs):
-                reached = curve(done * per_epoch, peaks[-1] if peaks else training.rates[0], end)
-                assert isinstance(reached, int | float)
-                peaks.append(reached)
-    scale = Scale(max(peaks), end)
-    if len(set(peaks)) == 1:
-        built_in = polynomial(power, warmup=warmup, start=Rate(0), total=total, end=Rate(end))
-        same = warmup < total or timeline.ends_by(warmup)
-        return Schedule(scale, built_in if same else None, exact=curve(n, scale.top, scale(end)))
-    timeline.epoch("a list of rates counts in epochs")
-    peak = stairs(epoch, [(done, scale(value)) for done, value in enumerate(peaks)])
-    in_parts = formula(curve(n, scale(peaks[0]), scale(end)), "formula@epoch1")
-    for done, value in enumerate(peaks[1:], 1):
-        later = curve(n + done * timeline.epoch(), scale(value), scale(end))
-        in_parts = in_parts.then(timeline.epochs(1), formula(later, f"formula@epoch{done + 1}"))
-    return Schedule(scale.base, formula(curve(n, peak, scale(end))), in_parts)
-
-
 def _cosine(training: Training) -> Schedule:
     options, timeline, floor = training.options, training.recipe.timeline, training.floor()
     warmup, start = training.warmup(floor)
-    growth, shrink = (
-        options.get("t_mult", positive, 1.0),
-        options.get("lr_shrink", non_negative, 0.1),
-    )
+    growth = options.get("t_mult", positive, 1.0)
+    shrink = options.get("lr_shrink", non_negative, 0.1)
     period = options.get("lr_period_updates", real, -1.0)
     options.skip("max_update")
     if period <= 0:
@@ -159,10 +80,8 @@ def _tri_stage(training: Training) -> Schedule:
     warmup, hold, decay = lengths
     if decay == 0:
         raise options.error("decay_steps", "must be at least 1, given here or by phase_ratio.")
-    start, end = (
-        options.get("init_lr_scale", non_negative, 0.01),
-        options.get("final_lr_scale", positive, 0.01),
-    )
+    start = options.get("init_lr_scale", non_negative, 0.01)
+    end = options.get("final_lr_scale", positive, 0.01)
     fall = end ** call("min", 1, call("max", 0, n - (warmup + hold)) / decay)
     forms = tri_stage(warmup, hold, decay, start, end, timeline.updates)
     return Schedule(training.rates[0], *forms, exact=after_ramp(n, warmup, start, fall))
@@ -170,10 +89,8 @@ def _tri_stage(training: Training) -> Schedule:
 
 def _triangular(training: Training) -> Schedule:
     options, floor = training.options, training.rates[0]
-    peak, half = (
-        options.get("max_lr", positive),
-        options.get("lr_period_updates", positive, 5000.0) // 2,
-    )
+    peak = options.get("max_lr", positive)
+    half = options.get("lr_period_updates", positive, 5000.0) // 2
     if peak <= floor:
         raise options.error("max_lr", f"{peak:g} must be above lr, {floor:g}.")
     if half == 0:
@@ -197,10 +114,8 @@ def _step(training: Training) -> Schedule:
     options, floor = training.options, training.floor()
     warmup, start = training.warmup(floor)
     # fairseq spells it so.
-    every, gamma = (
-        options.get("lr_deacy_period", positive_count, 25000),
-        options.get("lr_decay", non_negative, 0.5),
-    )
+    every = options.get("lr_deacy_period", positive_count, 25000)
+    gamma = options.get("lr_decay", non_negative, 0.5)
     scale, ramp = Scale(training.rates[0]), {"warmup": warmup, "start": Rate(start)}
     built_in = form("step", **ramp, every=every, gamma=gamma)
     drops = gamma ** ((n - warmup) // every)
@@ -215,10 +130,8 @@ def _step(training: Training) -> Schedule:
 
 def _fixed(training: Training) -> Schedule:
     options, rates, timeline = training.options, training.rates, training.recipe.timeline
-    warmup, anneal = (
-        options.get("warmup_updates", count, 0),
-        options.get("force_anneal", integer, None),
-    )
+    warmup = options.get("warmup_updates", count, 0)
+    anneal = options.get("force_anneal", integer, None)
     shrink = options.get("lr_shrink", non_negative, 0.1)
     ramp = form("constant", warmup=warmup, start=Rate(0), offset=1) if warmup > 1 else None
     if ramp:
@@ -249,10 +162,7 @@ def _fixed(training: Training) -> Schedule:
 
 def _plateau(training: Training) -> Schedule:
     options, (warmup, start) = training.options, training.warmup(0.0)
-    training.recipe.note(
-        "the rate falls when a metric stalls: pass each result to scheduler.observe()."
-    )
-    training.recipe.left_out("torch's eps", "the source skips a reduction of less than 1e-08")
+    training.recipe.note_plateau()
     drops = form(
         "plateau",
         mode="max"
@@ -264,17 +174,19 @@ def _plateau(training: Training) -> Schedule:
     )
     # Results count only once an update has been made after the warm-up.
     ramp = form("constant", warmup=warmup, start=Rate(start))
+    if not training.rates[0]:
+        raise options.error("lr", "is 0, which leaves nothing to reduce.")
     return Schedule(training.rates[0], ramp.then(warmup and warmup + 1, drops))
 
 
 TYPES: dict[str, Callable[[Training], Schedule]] = {
     "inverse_sqrt": _inverse_sqrt,
-    "polynomial_decay": _polynomial,
+    "polynomial_decay": polynomial_decay,
     "cosine": _cosine,
     "tri_stage": _tri_stage,
     "triangular": _triangular,
     "step": _step,
     "fixed": _fixed,
-    "manual": lambda training: manual(training.options, training.recipe, training.rates[0]),
+    "manual": manual,
     "reduce_lr_on_plateau": _plateau,
 }

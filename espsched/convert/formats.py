@@ -52,8 +52,8 @@ FORMATS = {
     ),
     "lightning": Format(
         lightning.read,
-        """lr_scheduler.class_path optimizer.class_path optimizer.init_args fit.optimizer fit.trainer
-        trainer.max_epochs trainer.max_steps model.init_args lr_scheduler.init_args""",
+        """lr_scheduler.class_path optimizer.class_path optimizer.init_args fit.optimizer
+        fit.trainer trainer.max_epochs trainer.max_steps model.init_args lr_scheduler.init_args""",
     ),
 }
 

@@ -86,7 +86,7 @@ class Scale:
     def __init__(self, peak: float, *others: float) -> None:
         self.peak = peak
         self.base = peak or max(others, default=0.0)
-        self.top = 1 if peak else 0
+        self.top: Term = 1 if peak else 0
 
     def __call__(self, rate: float) -> Term:
         ratio = tidy(rate / self.base) if rate else 0
@@ -102,7 +102,8 @@ class Schedule:
 
     def __init__(self, base: float | Scale, *forms: Form | None, exact: Term | None = None) -> None:
         if isinstance(base, Scale):
-            base, forms = base.base, forms if base.peak else ()
+            forms = forms if base.peak else ()  # Built-ins peak at their base.
+            base = base.base
         self.base, self.exact = base, exact
         self.forms = [form for form in forms if form is not None]
 

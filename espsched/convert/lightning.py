@@ -49,7 +49,7 @@ def read(config: Section, recipe: Recipe) -> None:
     recipe.schedules["lr"] = _schedule(owner, key, recipe)
     if owner is model and key in model:
         recipe.note(
-            "the model builds the scheduler; the line takes it to step by epoch, as is Lightning's default."
+            "the model builds the scheduler; it is taken to keep Lightning's stepping by epoch."
         )
     for name in _RATE_CALLBACKS:
         if name in str(trainer.data.get("callbacks")):

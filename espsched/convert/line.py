@@ -65,7 +65,7 @@ def _with_schedule(earlier: Options, key: str, schedule: Schedule, recipe: Recip
             refusal = error
         else:
             return options
-    raise ConfigError(f"the settings give no usable schedule: {refusal}")
+    raise ConfigError(f"its settings give flags that espsched refuses: {refusal}")
 
 
 def _check(options: Options) -> None:

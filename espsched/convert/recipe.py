@@ -6,6 +6,7 @@ from typing import Any
 from espsched.convert.forms import Schedule
 from espsched.convert.section import Section
 from espsched.convert.timeline import Timeline
+from espsched.utils.errors import quoted
 from espsched.utils.units import Run
 
 
@@ -31,6 +32,11 @@ class Recipe:
     def left_out(self, setting: str, effect: str) -> None:
         self.note(f"not carried over: {setting} ({effect}).")
 
+    def note_plateau(self, eps: float = 1e-8) -> None:
+        self.note("the rate falls when a metric stalls: pass each result to scheduler.observe().")
+        if eps:
+            self.left_out("the plateau's eps", f"the source skips a drop of less than {eps:g}")
+
     def use_optimizer(self, name: str, spares_biases: bool = False, **options: Any) -> None:
         """Choose one of our optimizers. An option that is None is not set."""
         self.optimizer = name
@@ -44,6 +50,6 @@ class Recipe:
 
     def lacks_optimizer(self, name: str) -> None:
         self.left_out(
-            f"the optimizer {name!r} and its options",
+            f"the optimizer {quoted(name)} and its options",
             "it is not built in: add --optim MODULE:CLASS, or adamw is used",
         )

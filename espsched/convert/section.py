@@ -145,6 +145,14 @@ class Section:
     def inner(self, key: str, data: dict[str, Any]) -> "Section":
         return Section(data, self.file, self._notes, (*self.path, key), self._root)
 
+    def respell(self, spelling: Callable[[str], str]) -> None:
+        """Rename the keys, which keep their order and their lines."""
+        old, table = self.data, Table()
+        for key, value in old.items():
+            table.add(spelling(key), value, getattr(old, "lines", {}).get(key, 0))
+        table.repeated.update(map(spelling, getattr(old, "repeated", ())))
+        self.data = table
+
     def skip(self, *keys: str) -> None:
         self._asked.update(keys)
 

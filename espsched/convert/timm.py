@@ -4,7 +4,8 @@ import math
 
 from espsched.convert.recipe import Recipe
 from espsched.convert.section import Section, word
-from espsched.convert.timm_schedulers import TYPES, Settings
+from espsched.convert.timm_schedulers import TYPES
+from espsched.convert.timm_settings import Settings
 from espsched.convert.torch_optimizers import betas
 from espsched.utils.numbers import non_negative, positive, positive_count, real
 

@@ -41,9 +41,9 @@ def read_optimizer(
     if kind not in _DEFAULTS:
         recipe.lacks_optimizer(name)
         return
-    values = {}
+    values: dict[str, Any] = {}
     if kind in ("adam", "adamw"):
-        values = options.optional("betas", betas) or {}
+        values |= options.optional("betas", betas) or {}
     for key, default in (_DEFAULTS[kind] | defaults).items():
         reader: Any = boolean if isinstance(default, bool) else non_negative
         values["optim_alpha" if key == "alpha" else key] = options.optional(key, reader, default)

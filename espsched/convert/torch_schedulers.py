@@ -181,10 +181,8 @@ def _one_cycle(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
     options.skip("epochs", "steps_per_epoch")
     share = options.get("pct_start", non_negative, 0.3)
     strategy = options.choice("anneal_strategy", ("cos", "linear"), "cos")
-    first, final = (
-        options.get("div_factor", positive, 25.0),
-        options.get("final_div_factor", positive, 1e4),
-    )
+    first = options.get("div_factor", positive, 25.0)
+    final = options.get("final_div_factor", positive, 1e4)
     three_phase = options.get("three_phase", boolean, False)
     _note_momentum(options, recipe)
     now = clock.now
@@ -209,7 +207,7 @@ def _one_cycle(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
     exact = _annealed(now, knots, strategy)
     return Schedule(
         peak,
-        None if clock.by_epoch or too_long else built_in,
+        None if clock.by_epoch or too_long or (three_phase and share * ticks < 1) else built_in,
         exact=call("max", 0, exact) if too_long else exact,
     )
 
@@ -229,11 +227,9 @@ def _note_momentum(options: Section, recipe: Recipe) -> None:
 
 def plateau(options: Section, recipe: Recipe) -> Form:
     """Read the options of ReduceLROnPlateau."""
-    recipe.note("the rate falls when a metric stalls: pass each result to scheduler.observe().")
-    if eps := options.get("eps", non_negative, 1e-8):
-        recipe.left_out(options.name("eps"), f"the source skips a reduction of less than {eps:g}")
-    options.skip("verbose")
-    return form(
+    recipe.note_plateau(options.get("eps", non_negative, 1e-8))
+    floor = options.rate("min_lr", 0.0)
+    drops = form(
         "plateau",
         mode=options.choice("mode", ("min", "max"), "min"),
         factor=options.get("factor", below_one, 0.1),
@@ -241,9 +237,10 @@ def plateau(options: Section, recipe: Recipe) -> Form:
         threshold=options.get("threshold", non_negative, 1e-4),
         threshold_mode=options.choice("threshold_mode", ("rel", "abs"), "rel"),
         cooldown=options.get("cooldown", count, 0),
-        # torch never raises the rate to a floor that is above it.
-        end=Rate(min(options.rate("min_lr", 0.0), recipe.rate())),
+        end=Rate(floor),
     )
+    options.skip("verbose")
+    return drops if floor < recipe.rate() else form("none")
 
 
 CLASSES: dict[str, Callable[[Section, Recipe, Clock], Schedule]] = {

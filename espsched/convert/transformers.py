@@ -48,7 +48,7 @@ class _Arguments:
         self.rate = config.get("learning_rate", non_negative, 5e-5)
         recipe.rate = lambda: self.rate
         self._horizon = max(0, config.get("max_steps", integer, None) or 0)
-        epochs = config.get("num_train_epochs", non_negative, None)
+        epochs = None if self._horizon else config.get("num_train_epochs", positive, None)
         if not self._horizon and self.timeline.per_epoch and (epochs or not self.timeline.updates):
             self._horizon = math.ceil((epochs or 3) * self.timeline.per_epoch)
             self.timeline.name_length(epochs or 3)
@@ -197,19 +197,13 @@ def _restarts(arguments: _Arguments) -> Schedule:
 
 def _wsd(arguments: _Arguments) -> Schedule:
     options, warmup, shapes = arguments.options, arguments.warmup(), ("linear", "cosine", "1-sqrt")
-    decay, stable = (
-        options.get("num_decay_steps", count),
-        options.get("num_stable_steps", count, None),
-    )
+    decay = options.get("num_decay_steps", count)
+    stable = options.get("num_stable_steps", count, None)
     total = arguments.total() if stable is None else warmup + stable + decay
-    rise, fall = (
-        options.choice("warmup_type", shapes, "linear"),
-        options.choice("decay_type", shapes, "cosine"),
-    )
-    floor, cycles = (
-        options.get("min_lr_ratio", non_negative, 0.0),
-        options.get("num_cycles", non_negative, 0.5),
-    )
+    rise = options.choice("warmup_type", shapes, "linear")
+    fall = options.choice("decay_type", shapes, "cosine")
+    floor = options.get("min_lr_ratio", non_negative, 0.0)
+    cycles = options.get("num_cycles", non_negative, 0.5)
     up, down = n / max(1, warmup), (n - (total - decay)) / max(1, decay)
     rises = {"linear": up, "cosine": 1 - half_cosine(up), "1-sqrt": 1 - call("sqrt", 1 - up)}
     falls = {

@@ -1,0 +1,142 @@
+"""Files read as their frameworks read them, and all else is refused by name."""
+
+import pytest
+from convert.converted import saved, trained_rates
+
+from espsched import ConfigError, Run
+from espsched.convert import convert
+
+HJSON = """\
+// A ramp to 0.004.
+{
+  "train_batch_size": 8,  # per update
+  scheduler: {
+    type: WarmupLR
+    /* no commas here */
+    "params": {"warmup_max_lr": 4e-3, "warmup_num_steps": 2.0, "warmup_type": "linear",},
+  },
+}
+"""
+HYDRA = """\
+# @package _group_
+task:
+  data: ???
+  home: ${env:HOME}
+shared: &shared
+  updates: 4
+  peak: 4e-3
+optimization:
+  max_update: ${shared.updates}
+  lr:
+    - ${shared.peak}
+lr_scheduler:
+  <<: {_name: polynomial_decay, warmup_updates: 3}
+  warmup_updates: ${.power}
+  power: 1
+  total_num_update: ${..optimization.max_update}
+  lr: ["${optimization.lr[0]}"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "rates"), [(HJSON, [0, 0, 0.002, 0.004]), (HYDRA, [0, 0.004, 0.008 / 3, 0.004 / 3])]
+)
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
+def test_syntax_and_encodings(text, rates, encoding, newline, tmp_path):
+    path = tmp_path / "config"
+    path.write_text(text, encoding, newline=newline)
+    assert trained_rates(convert(path).flags, 4, 4) == pytest.approx(rates)
+
+
+def test_the_run_stands_in_for_a_max_update_left_to_the_command_line(tmp_path):
+    text = "optimization: {max_update: '???'}\nlr_scheduler: {_name: cosine}"
+    assert trained_rates(convert(saved(tmp_path, text), Run(2)).flags, 2, 2) == [0.25, 0.125]
+
+
+def test_from_overrides_what_is_recognised(tmp_path):
+    path = saved(tmp_path, "opt: adam\nlr: 0.5\nepochs: 2")
+    with pytest.raises(ConfigError, match="Give --from"):
+        convert(path)
+    assert trained_rates(convert(path, Run(), "ESPnet1").flags, 1, 1) == [0.5]
+    assert trained_rates(convert(path, Run(None, 1), "timm").flags, 1, 1) == [pytest.approx(1e-5)]
+    with pytest.raises(ConfigError, match="none of its top-level keys is one of fairseq's"):
+        convert(path, Run(), "fairseq")
+    with pytest.raises(ConfigError, match="Did you mean timm"):
+        convert(path, Run(), "tim")
+
+
+def fairseq(scheduler):
+    return f"optimization: {{max_update: 9, lr: [1]}}\nlr_scheduler:\n  {scheduler}"
+
+
+def deepspeed(params):
+    return f'{{"scheduler": {{"type": "WarmupLR", "params": {{{params}}}}}}}'
+
+
+REFUSALS = [
+    ("", "is empty"),
+    ("- 1", "holds no keys"),
+    ("name: x", "Give --from"),
+    ("optim-scheduler: noam", "--config"),
+    ('{"a": 1,\n"b" 2}', "config:2: "),
+    ('{"a": ' * 5000, "nested too deeply"),
+    ('{"a": 1e999}', "too large"),
+    ("learning_rate: !!python/object/apply:os.getcwd []", "tag"),
+    ("max_steps: 9\nlearning_rate: 1,5e-3", "config:2: learning_rate: .*with a point"),
+    ("learning_rate:\nmax_steps: 9", "learning_rate: has no value"),
+    ("learning_rate: .nan", "learning_rate: 'nan' is not"),
+    ("learning_rate: -1", "learning_rate: .*0 or more"),
+    ("learning_rate: 1e-3\nnum_train_epochs: 3", "run's length.*--max-steps"),
+    ("learning_rate: 1e-3\nlr_scheduler: cosine", "lr_scheduler: is another tool's key"),
+    ("lr_scheduler_type: greedy", "'greedy' cannot be converted"),
+    ("lr_scheduler_type: cosin", "Did you mean cosine"),
+    ("lr_scheduler_kwargs: min_lr=1", "lr_scheduler_kwargs: .*string of JSON"),
+    ("lr_scheduler_kwargs: {min_lr: 0}\nmax_steps: 9", "min_lr: linear has no such option"),
+    ("lr_scheduler_type: cosine_with_min_lr\nmax_steps: 9", "either this or min_lr_rate"),
+    ("schedulers: lr=my.module:Mine", "my.module:Mine.*never imported"),
+    ("opt: noam\nmodel-module: x.e2e_asr_transducer:E2E", "noam-adim: is needed"),
+    ("scheduler: lambdalr", "'lambdalr' cannot be converted"),
+    ("scheduler: steplr\nscheduler_conf: {step_size: 2}", "--steps-per-epoch"),
+    ("scheduler: warmuplr\nscheduler_conf: {warmup_step: 2}", "Did you mean warmup_steps"),
+    ("scheduler: warmuplr\nscheduler_conf: {warmup_steps: 0}", "warmup_steps: .*above 0"),
+    ("scheduler: warmuplr\nscheduler_conf: {last_epoch: 3}", "last_epoch: resumes"),
+    ("scheduler: warmuplr\nuse_deepspeed: true", "deepspeed_config"),
+    (deepspeed('"warmup_max_lr": "auto"'), 'scheduler.params.warmup_max_lr: "auto"'),
+    (deepspeed('"warmup_max_lr": 1, "warmup_max_lr": 2'), "warmup_max_lr: is given twice"),
+    (deepspeed(""), "optimizer: is missing"),
+    (fairseq("_name: mine"), "config:3: lr_scheduler._name: 'mine' cannot be converted"),
+    (fairseq("warmup_updates: ${env:W}"), r"warmup_updates: the interpolation '\$\{env:W\}'"),
+    (fairseq("warmup_updates: ${a.b}"), "the file has no such key"),
+    (fairseq("warmup_updates: ${.warmup_updates}"), "circle"),
+    (fairseq("warmup_updates: ???"), "command line"),
+    (fairseq("{_name: step, lr_decay_period: 5}"), "Did you mean lr_deacy_period"),
+    (fairseq("{_name: cosine, lr: [1, 2]}"), "takes one rate"),
+    (fairseq("{_name: manual, update2lr: 'print(1)'}"), "update2lr: .*is not a table"),
+    ("optimization: {lr: [1]}\nlr_scheduler: {_name: cosine}", "max_update.*--max-steps"),
+    ("defaults: [base]\noptimization: {lr: [1]}", "defaults: other files are not read"),
+    ("sched: cosine\nlr_noise: [0.4, 0.9]", "lr_noise: random noise"),
+    ("sched: cosine", "--steps-per-epoch"),
+    ("trainer: {max_epochs: 3}", "optimizer: is missing"),
+    ("optimizer: {class_path: my.SGD}", "optimizer.init_args.lr: is needed"),
+    ("optimizer: Adam\nlr_scheduler: {class_path: my.StepLR}", "'my.StepLR' cannot be converted"),
+    ("optimizer: Adam\nlr_scheduler: {class_path: StepLR, gamma: 1}", "under init_args"),
+]
+
+
+@pytest.mark.parametrize(("text", "message"), REFUSALS, ids=[words for _, words in REFUSALS])
+def test_refusal(text, message, tmp_path):
+    path = saved(tmp_path, text)
+    with pytest.raises(ConfigError, match=message) as refusal:
+        convert(path)
+    assert str(refusal.value).count(str(path)) == 1
+
+
+def test_what_a_file_names_is_not_imported(tmp_path, monkeypatch):
+    (tmp_path / "named_in_a_config.py").write_text("raise SystemExit('imported')")
+    monkeypatch.syspath_prepend(tmp_path)
+    optimizer = {"class_path": "named_in_a_config.Adam", "init_args": {"lr": 0.5}}
+    assert convert(saved(tmp_path, {"optimizer": optimizer})).flags == ["--lr", "0.5"]
+    with pytest.raises(ConfigError, match="never imported"):
+        convert(saved(tmp_path, {"schedulers": "lr=named_in_a_config:Mine"}))
