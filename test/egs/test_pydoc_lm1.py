@@ -57,12 +57,19 @@ def recipe(tmp_path):
     return Recipe(tmp_path)
 
 
+def documented(word):
+    """The README's command with that word in it. The tests add flags that make it quick."""
+    lines = (ROOT / "egs/pydoc/lm1/README.md").read_text(encoding="utf-8").splitlines()
+    [line] = [line for line in lines if line.startswith("egs/") and word in line]
+    return line.removeprefix("egs/pydoc/lm1/")
+
+
 def rates(directory):
     return [record["lr"] for record in records(directory / "log.jsonl")]
 
 
 def test_all_stages_and_then_the_custom_scheduler(recipe):
-    said = recipe.run(f"run.sh --optim-scheduler noam --noam-warmup 25000 {TINY} --max-steps 5")
+    said = recipe.run(f"{documented('noam')} {TINY} --max-steps 5")
     [first] = (recipe.path / "exp").iterdir()
     assert rates(first) == pytest.approx([noam(n, 0.01, 25000) for n in range(5)], rel=1e-12)
     assert (first / "result.txt").read_text() in said and "Perplexity: " in said
@@ -70,7 +77,7 @@ def test_all_stages_and_then_the_custom_scheduler(recipe):
 
     before = snapshot(first)
     recipe.run(
-        f"run.sh --stop_stage=2 --optim-scheduler local/halving.py:Halving --halving-warmup 1"
+        f"{documented('halving')} --stop_stage=2 --halving-warmup 1"
         f" {TINY} --max-steps 8 --train-text 'my text.txt'"
     )
     [second] = set((recipe.path / "exp").iterdir()) - {first}
@@ -80,8 +87,9 @@ def test_all_stages_and_then_the_custom_scheduler(recipe):
 
 
 def test_two_processes_save_on_sigterm_and_one_goes_on(recipe):
-    line = f"run.sh {TINY} --train-text 'my text.txt' --outdir out --save-every 0 --max-steps 1e6"
-    process, log = recipe.start(f"{line} --nproc 2"), recipe.cwd / "out/log.jsonl"
+    line = f"{documented('nproc')} {TINY} --train-text 'my text.txt' --outdir out"
+    line += " --save-every 0 --max-steps 1e6"
+    process, log = recipe.start(line), recipe.cwd / "out/log.jsonl"
     while process.poll() is None and not (log.exists() and log.stat().st_size):
         time.sleep(0.05)
     process.send_signal(signal.SIGTERM)
@@ -89,12 +97,12 @@ def test_two_processes_save_on_sigterm_and_one_goes_on(recipe):
     assert process.returncode != 0 and "Stage 3" not in said
     done = len(records(log))
     assert os.listdir(recipe.cwd / "out/checkpoints") == [f"step-{done}.pt"], said
-    recipe.run(f"{line} --stop-at {done + 3} --stop-stage 2")
+    recipe.run(f"{line} --nproc 1 --stop-at {done + 3} --stop-stage 2")
     assert rates(log.parent) == pytest.approx([noam(n, 0.01, 100) for n in range(done + 3)])
 
 
 def test_the_wsd_workflow(recipe):
-    recipe.run(f"wsd.sh --length 8 {TINY} --train-text 'my text.txt' --stop-stage 2")
+    recipe.run(f"{documented('wsd')} --length 8 {TINY} --stop-stage 2")
     extended, cooled = recipe.path / "exp/wsd", recipe.path / "exp/wsd_cooldown"
     assert rates(extended) == [0.005] + [0.01] * 14 + [0.005]
     assert rates(cooled) == [0.005] + [0.01] * 6 + [0.005]
@@ -105,8 +113,8 @@ def test_the_comparison(recipe):
     lines = "\ufeff# mine\r\n--optim-scheduler none\r\n\r\n--optim-scheduler linear  # decays\r\n"
     (recipe.cwd / "lines.txt").write_text(lines, encoding="utf-8")
     said = recipe.run(
-        f"compare.sh --lines lines.txt --lr 0.01 1e30 --seeds 2 --max-steps 4 --outdir out {TINY}"
-        " --train-text 'my text.txt'"
+        f"{documented('compare')} --lines lines.txt --lr 0.01 1e30 --seeds 2 --max-steps 4"
+        f" --outdir out {TINY} --train-text 'my text.txt'"
     )
     a, b = (
         records(config.parent / "log.jsonl", "valid_loss")[-1]["valid_loss"]

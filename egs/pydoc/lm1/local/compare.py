@@ -128,7 +128,7 @@ def main() -> None:
     parser.formatter_class = argparse.ArgumentDefaultsHelpFormatter
     add = parser.add_argument
     add("--lines", type=Path, default=RECIPE / "conf/compare.txt", help="A file of flag lines.")
-    add("--lr", type=positive, nargs="+", default=[0.005, 0.01, 0.02, 0.04], help="Rates to try.")
+    add("--lr", type=positive, nargs="+", default=[0.0025, 0.005, 0.01, 0.02], help="Rates to try.")
     add("--seeds", type=positive_count, default=3, help="Runs for each line and rate.")
     add("--max-steps", type=positive_count, default=600, help="The budget of every run.")
     add("--outdir", type=Path, default=RECIPE / "exp/compare", help="Where all results go.")
@@ -148,7 +148,7 @@ def main() -> None:
         plot(results, rates, args.outdir / "compare.png")
     except ConfigError as error:
         parser.exit(2, f"error: {error}\n")
-    print(f"Final validation loss, mean ± standard deviation of {args.seeds} seeds:\n\n{text}")
+    print(f"Final validation loss, mean ± standard deviation over the seeds:\n\n{text}")
     print(f"Wrote table.md and compare.png in {args.outdir}", file=sys.stderr)
 
 
