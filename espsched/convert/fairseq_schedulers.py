@@ -58,7 +58,9 @@ def _cosine(training: Training) -> Schedule:
         training.recipe.note(
             f"the cosine restarts after {period:g} updates, at lr_shrink times the rate."
         )
-        if (floor == 0 or shrink == 1) and restarts_on_time(period, growth, timeline.updates):
+        if not restarts_on_time(period, growth, timeline.updates):
+            training.recipe.note_late_restart()
+        elif floor == 0 or shrink == 1:
             built_in = form(
                 "restarts", **ramp, period=period, mult=growth, gamma=shrink, end=Rate(floor)
             )

@@ -37,6 +37,9 @@ class Recipe:
         if eps:
             self.left_out("the plateau's eps", f"the source skips a drop of less than {eps:g}")
 
+    def note_late_restart(self) -> None:
+        self.note("rounding in the source can put a restart one step late; the line follows it.")
+
     def use_optimizer(self, name: str, spares_biases: bool = False, **options: Any) -> None:
         """Choose one of our optimizers. An option that is None is not set."""
         self.optimizer = name

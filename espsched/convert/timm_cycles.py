@@ -53,7 +53,7 @@ class _Cycles:
         settings, warmup = self.settings, literal(self.settings.warmup)
         aim = None
         if settings.warmup and not settings.prefix:
-            # Alone of the three, it warms up to the point where it meets the curve.
+            settings.recipe.note("the warm-up of tanh ends on the falling curve, below lr.")
             in_first = settings.warmup < self.length
             aim = (
                 self.fall(warmup / self.length, settings.scale.top) if in_first else self.at(warmup)
@@ -76,6 +76,7 @@ class _Cycles:
         if self.kind != "cosine" or not peaks_above_floor or settings.warmup >= over:
             return None
         if not restarts_on_time(self.length, self.growth, over):
+            settings.recipe.note_late_restart()
             return None
         cycles = {
             "period": settings.updates(self.length),

@@ -61,8 +61,10 @@ class Settings:
         return after_ramp(self.now, self.warmup, self.scale(self.start), later, top)
 
     def from_base(self, later: Term) -> Term:
-        """Without a warm-up nothing is applied before the first tick ends."""
-        return later if self.warmup else where(self.now < 1, self.scale.top, later)
+        if self.warmup:
+            return later
+        self.recipe.note("without a warm-up, timm stays at the full lr until it first steps.")
+        return where(self.now < 1, self.scale.top, later)
 
     def lasts_its_epochs(self) -> None:
         self.timeline.state_length(epochs=self.epochs + self.warmup_epochs * self.prefix)

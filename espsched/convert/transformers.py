@@ -182,11 +182,12 @@ def _restarts(arguments: _Arguments) -> Schedule:
     span, cycles = arguments.span(), arguments.options.get("num_cycles", positive, 1.0)
     length = max(1, span.total - span.warmup)
     period = length / cycles
-    # Rounding can leave a restart just short of its whole number, and then it comes an update late.
     on_time = cycles <= 10_000 and all(
         cycles * (k * period / length) >= k for k in range(math.ceil(cycles))
     )
     built_in = form("restarts", warmup=span.warmup, start=_ZERO, period=period) if on_time else None
+    if not on_time and period % 1 == 0:
+        arguments.recipe.note_late_restart()
     if cycles == 1:
         built_in = form("cosdecay", **span.options())
     waves = half_cosine(literal(cycles) * span.progress() % 1)
