@@ -87,7 +87,8 @@ def _warmup_plateau(options: Section, recipe: Recipe) -> Schedule:
     )
     ramp = form("constant", warmup=warmup, start=Rate(0), offset=1)
     exact = where(n < 1, 1, call("min", n, warmup // 1) / warmup) if warmup >= 1 else 1
-    drops = plateau(options, recipe)
+    # A fractional warm-up stops short of the full rate.
+    drops = plateau(options, recipe, held=warmup // 1 / warmup or 1.0)
     return Schedule(
         recipe.rate(), form("none").then(1, ramp.times(drops)), formula(exact).times(drops)
     )

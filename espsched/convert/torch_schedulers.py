@@ -225,10 +225,10 @@ def _note_momentum(options: Section, recipe: Recipe) -> None:
         recipe.left_out("cycle_momentum", "the source also cycles the momentum, or Adam's beta1")
 
 
-def plateau(options: Section, recipe: Recipe) -> Form:
-    """Read the options of ReduceLROnPlateau."""
+def plateau(options: Section, recipe: Recipe, held: float = 1.0) -> Form:
+    """Read the options of ReduceLROnPlateau, for a product whose other factor ends at `held`."""
     recipe.note_plateau(options.get("eps", non_negative, 1e-8))
-    floor = options.rate("min_lr", 0.0)
+    floor = options.rate("min_lr", 0.0) / held
     drops = form(
         "plateau",
         mode=options.choice("mode", ("min", "max"), "min"),

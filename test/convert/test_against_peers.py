@@ -93,6 +93,15 @@ def test_a_three_phase_cycle_whose_rise_is_under_one_update(tmp_path):
     assert_matches(tmp_path, case, peers.espnet2(case))
 
 
+def test_the_floor_of_a_plateau_after_a_fractional_warmup(tmp_path):
+    options = {"warmup_steps": 1.5, "patience": 0, "min_lr": 2e-4}
+    config = {"optim": "adam", "optim_conf": {}, "scheduler_conf": options}
+    case = dice.Case(config | {"scheduler": "WarmupReduceLROnPlateau"}, 12, 2)
+    rates = peers.espnet2(case)
+    assert rates[-1] == 2e-4
+    assert_matches(tmp_path, case, rates)
+
+
 def test_more_cycles_than_one_formula_holds(tmp_path):
     options = {"first_cycle_steps": 22, "warmup_steps": 2, "cycle_mult": 1.05, "gamma": 0.9}
     config = {"optim": "adam", "optim_conf": {}, "scheduler_conf": options}
