@@ -2,7 +2,7 @@
 
 import argparse
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 def build_optimizer(model: Any, args: Flags = "") -> "torch.optim.Optimizer":
     """Return the optimizer that `args` state, with its groups, for a model or its parameters."""
     plan = Plan(args)
+    model = list(model) if isinstance(model, Iterator) else model
     if _is_paddle(model):
-        return importlib.import_module("espsched.optimizer.paddle").build_optimizer(model, plan)
+        return _build_for_paddle(model, plan)
     from espsched.optimizer.clipping import clip_before_each_step
 
     with located("--optim"):
@@ -42,6 +43,18 @@ def build_optimizer(model: Any, args: Flags = "") -> "torch.optim.Optimizer":
     for group in optimizer.param_groups:
         group.setdefault("name", groups[0]["name"])
     clip_before_each_step(optimizer, plan.values["max_grad_norm"])
+    mark_as_built(optimizer, plan)
+    return optimizer
+
+
+def _build_for_paddle(model: Any, plan: Plan) -> Any:
+    with located("--optim"):
+        factory = dynamic_import_optimizer(plan.optimizer, "paddle")
+    backend = importlib.import_module("espsched.optimizer.paddle")
+    named, args = backend.trainable(model), argparse.Namespace(**vars(plan.args) | plan.values)
+    if factory not in backend.OPTIMIZER_FACTORY_DICT.values():  # It would not know our groups.
+        return factory.from_args(list({id(p): p for _, p in named}.values()), args)
+    optimizer = factory.from_args(groups_of(plan, named), args)
     mark_as_built(optimizer, plan)
     return optimizer
 
@@ -82,7 +95,9 @@ def build_scheduler(
     kind = type(unwrapped(optimizer)).__name__.lower().removesuffix("withadamw")
     plan = Plan(args, optimizer=kind if kind in OPTIMIZER_OPTIONS else "adamw")
     if _is_paddle(optimizer):
-        wrapper = importlib.import_module("espsched.scheduler.paddle").PaddleScheduler
+        backend = importlib.import_module("espsched.scheduler.paddle")
+        backend.make_schedulable(optimizer, plan.table.schedulers)
+        wrapper = backend.PaddleScheduler
     else:
         from espsched.scheduler.pytorch import PyTorchScheduler as wrapper
 
@@ -104,4 +119,6 @@ def build_scheduler(
 
 
 def _is_paddle(thing: object) -> bool:
+    if isinstance(thing, list | tuple):  # Parameters, perhaps with their names.
+        return bool(thing) and _is_paddle(thing[-1])
     return any(cls.__module__.startswith("paddle.") for cls in type(thing).__mro__)
