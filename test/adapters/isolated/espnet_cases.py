@@ -1,0 +1,165 @@
+"""ESPnet2's own `lm_train`, on a tiny model. test_isolated_hosts.py runs this file."""
+
+import importlib.machinery
+import runpy
+import sys
+from unittest.mock import MagicMock
+
+import pytest
+import torch
+import yaml
+from adapters.toys import curve, example_in_manual
+
+from espsched import ConfigError
+
+# Every task imports these for audio and phonemes. A language model calls none of them, and
+# torchaudio would bring another torch, so they are left empty.
+for name in (
+    *("torchaudio", "librosa", "numba", "g2p_en", "jamo", "jaconv"),
+    *("tacotron_cleaner", "tacotron_cleaner.cleaners"),
+):
+    sys.modules[name] = MagicMock(__spec__=importlib.machinery.ModuleSpec(name, None))
+
+from espnet2.bin import lm_train  # noqa: E402
+from espnet2.lm.espnet_model import ESPnetLanguageModel  # noqa: E402
+from espnet2.tasks.abs_task import Trainer, scheduler_classes  # noqa: E402
+
+from espsched.adapters.espnet2 import register  # noqa: E402
+
+register()
+register()
+
+CONF = {"optim_scheduler": "wsd", "wsd_warmup": "1ep", "wsd-decay": "50%"}
+
+
+@pytest.fixture
+def flags(tmp_path, monkeypatch):
+    """13 sentences make 7 batches. Two to an update make 3 updates; ESPnet2 drops the rest."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "text").write_text("".join(f"u{i:02} 2 3 2\n" for i in range(13)))
+    (tmp_path / "shape").write_text("".join(f"u{i:02} 3\n" for i in range(13)))
+    (tmp_path / "tokens").write_text("<blank>\n<unk>\na\nb\n<sos/eos>\n")
+    line = """
+        --output_dir exp --token_list tokens --use_preprocessor false --num_workers 0
+        --train_data_path_and_name_and_type text,text,text_int --train_shape_file shape
+        --valid_data_path_and_name_and_type text,text,text_int --valid_shape_file shape
+        --lm seq_rnn --lm_conf unit=2 --lm_conf nlayers=1 --batch_type unsorted --batch_size 2
+        --use_tensorboard false --use_matplotlib false --keep_nbest_models 1 --log_level ERROR
+    """
+    return line.split()
+
+
+@pytest.fixture
+def train(flags, tmp_path):
+    def train(conf=CONF, more="", **settings):
+        config = {"optim": "adam", "optim_conf": {"lr": 0.01}, "max_epoch": 4, "accum_grad": 2}
+        config |= {"scheduler": "espsched", "scheduler_conf": conf, **settings}
+        (tmp_path / "train.yaml").write_text(yaml.safe_dump(config))
+        lm_train.main([*flags, "--config", "train.yaml", *more.split()])
+
+    return train
+
+
+def test_each_update_follows_the_plan_over_the_tasks_run(train, rates):
+    train()
+    assert rates == curve(0.01, 3, 12)
+
+
+def test_num_iters_per_epoch_sets_the_length(train, rates):
+    train(num_iters_per_epoch=4)
+    assert rates == curve(0.01, 2, 8)
+
+
+def test_resume(train, rates, monkeypatch):
+    train_one_epoch = Trainer.train_one_epoch
+
+    def interrupted(**arguments):
+        if len(rates) == 6:
+            raise InterruptedError
+        return train_one_epoch(**arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(Trainer, "train_one_epoch", interrupted)
+        train()
+    with pytest.raises(ConfigError, match="the plan has changed"):
+        train(more="--resume true", optim_conf={"lr": 0.02})
+    train(more="--resume true")
+    assert rates == curve(0.01, 3, 12)
+
+
+def test_an_update_skipped_on_overflow_does_not_count(train, rates, monkeypatch):
+    forward, batches = ESPnetLanguageModel.forward, []
+
+    def overflowing(self, **batch):
+        loss, stats, weight = forward(self, **batch)
+        batches.extend([None] * self.training)
+        return loss * (torch.inf if len(batches) in (3, 9) else 1), stats, weight
+
+    monkeypatch.setattr(ESPnetLanguageModel, "forward", overflowing)
+    train()
+    assert rates == curve(0.01, 3, 12, made=10)
+
+
+def test_the_validation_criterion_reaches_plateau(train, rates):
+    # The loss falls, so each epoch after the first is a bad one for the mode "max".
+    conf = {"plateau_mode": "max", "plateau_patience": 0, "plateau_factor": 0.5}
+    train({"optim_scheduler": "plateau", **conf}, max_epoch=2)
+    train({"optim_scheduler": "plateau", **conf}, "--resume true")
+    assert rates == [0.01] * 6 + [0.005] * 3 + [0.0025] * 3
+
+
+def test_an_iterator_without_a_length(flags, train, rates, tmp_path):
+    for name in ("text", "shape"):
+        (tmp_path / f"split_{name}").mkdir()
+        (tmp_path / f"split_{name}" / "num_splits").write_text("1")
+        (tmp_path / f"split_{name}" / "split.0").symlink_to(tmp_path / name)
+    flags[flags.index("text,text,text_int")] = "split_text,text,text_int"
+    flags[flags.index("shape")] = "split_shape"
+    with pytest.raises(ConfigError, match="25% needs the run's length.* under scheduler_conf"):
+        train(CONF | {"wsd_warmup": "25%"}, multiple_iterator=True)
+    assert rates == []
+    train(CONF | {"steps_per_epoch": 3}, multiple_iterator=True)
+    assert rates == curve(0.01, 3, 12)
+
+
+@pytest.mark.parametrize(
+    "conf, settings, message",
+    [
+        (CONF | {"wsd_warmpu": 1}, {}, "scheduler_conf: .*wsd.warmup"),
+        (CONF | {"lr": 0.5}, {}, "scheduler_conf: --lr 0.5 was given"),
+        (CONF, {"accum_grad": 8}, "would never make an update"),
+    ],
+)
+def test_a_mistake_is_refused_at_the_start(train, rates, conf, settings, message):
+    with pytest.raises(ConfigError, match=message):
+        train(conf, **settings)
+    assert rates == []
+
+
+def test_espnets_own_schedulers_still_work(train, rates):
+    train({"warmup_steps": 4}, scheduler="warmuplr", max_epoch=1)
+    assert rates == pytest.approx([0.0025, 0.005, 0.0075])
+
+
+def test_print_config(monkeypatch):
+    monkeypatch.setattr(
+        sys, "argv", ["x", "--scheduler", "espsched", "--scheduler_conf", "max_steps=9"]
+    )
+    config = lm_train.LMTask.get_default_config()
+    assert (config["scheduler"], config["scheduler_conf"]) == ("espsched", {"max_steps": 9})
+
+
+def test_a_trainer_with_a_run_of_its_own_takes_the_length_from_the_options():
+    optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), lr=0.4)
+    scheduler = scheduler_classes["espsched"](optimizer, **CONF, epochs=4, steps_per_epoch=3)
+    assert optimizer.param_groups[0]["lr"] == 0.1
+    scheduler.step()
+    assert scheduler.get_last_lr() == [0.2]
+
+
+def test_the_manual(flags, rates, tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(example_in_manual("ESPnet2", "python"))
+    (tmp_path / "train.yaml").write_text(example_in_manual("ESPnet2", "yaml"))
+    monkeypatch.setattr(sys, "argv", ["train.py", *flags, "--config", "train.yaml"])
+    runpy.run_path("train.py", run_name="__main__")
+    assert rates == curve(0.002, 3, 12)

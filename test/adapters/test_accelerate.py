@@ -1,0 +1,79 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from accelerate import Accelerator
+from adapters import accelerate_loop
+from adapters.accelerate_loop import train
+from adapters.toys import curve
+
+import espsched
+from espsched import ConfigError
+from espsched.adapters.accelerate import prepare
+
+pytestmark = pytest.mark.usefixtures("fresh_accelerate")
+
+
+def test_one_step_for_each_update_across_a_resume(tmp_path):
+    assert train(2, save=tmp_path) + train(2, load=tmp_path) == curve(0.01, 3, 12)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_an_update_skipped_on_overflow_does_not_count(fused):
+    assert train(4, overflow_at=(4, 9), fused=fused) == curve(0.01, 3, 12, made=10)
+
+
+def test_two_processes(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    env = os.environ | {
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "WORLD_SIZE": "2",
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    }
+    command = [sys.executable, "-m", accelerate_loop.__name__, tmp_path]
+    processes = [
+        subprocess.Popen(command, env=env | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"
+    ]
+    try:
+        assert [process.wait(300) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    for rank in "01":
+        assert json.loads((tmp_path / f"{rank}.json").read_text()) == {
+            "processes": 2,
+            "resumed": curve(0.01, 3, 12),
+            "overflow": curve(0.01, 3, 12, made=10),
+        }
+
+
+def test_the_scheduler_may_be_built_before_the_optimizer_is_prepared(rates):
+    accelerator, model = Accelerator(cpu=True), torch.nn.Linear(1, 1)
+    flags = "--lr 0.4 --optim-scheduler linear --max-steps 4"
+    optimizer = espsched.build_optimizer(model, flags)
+    scheduler = prepare(accelerator, espsched.build_scheduler(optimizer, flags))
+    model, optimizer = accelerator.prepare(model, optimizer)
+    for _ in range(3):
+        accelerator.backward(model(torch.ones(1)).sum())
+        optimizer.step()
+        scheduler.step()
+    assert rates == pytest.approx([0.4, 0.3, 0.2])
+    scheduler.step(1)
+    assert scheduler.get_last_lr() == pytest.approx([0.3, 0.3])
+
+
+def test_what_would_count_differently_is_refused():
+    with pytest.raises(ConfigError, match="step_scheduler_with_optimizer=False"):
+        train(1, step_scheduler_with_optimizer=False)
+    accelerator = Accelerator(cpu=True)
+    scheduler = espsched.build_scheduler(espsched.build_optimizer(torch.nn.Linear(1, 1)))
+    with pytest.raises(ConfigError, match="not AcceleratedScheduler"):
+        prepare(accelerator, accelerator.prepare(scheduler))

@@ -1,0 +1,45 @@
+"""ESPnet2, ColossalAI and Paddle change the process that imports them, so each gets its own."""
+
+import importlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import espsched
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize("host", ["espnet", "colossalai", "paddle"])
+def test_host(host, tmp_path):
+    # utils/install_hosts.sh fills these folders.
+    env = os.environ | {"PYTHONPATH": str(Path(sys.prefix) / "hosts" / host)}
+    options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path}"]
+    command = [sys.executable, "-m", "pytest", *options, HERE / "isolated" / f"{host}_cases.py"]
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=900)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    "module, package, extra",
+    [
+        ("adapters.transformers", "transformers", "transformers"),
+        ("adapters.lightning", "lightning", "lightning"),
+        ("adapters.accelerate", "accelerate", "accelerate"),
+        ("adapters.espnet2", "espnet2", "espnet2"),
+        ("adapters.colossalai", "colossalai", "colossalai"),
+        ("optimizer.paddle", "paddle", "paddle"),
+        ("scheduler.paddle", "paddle", "paddle"),
+    ],
+)
+def test_a_missing_host_names_its_extra(monkeypatch, module, package, extra):
+    for name in list(sys.modules):
+        if name in (f"espsched.{module}", "pytorch_lightning") or name.startswith(f"{package}."):
+            monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(espsched.ConfigError, match=rf"needs {package}, .* espsched\[{extra}\]"):
+        importlib.import_module(f"espsched.{module}")
+    assert f"\n{extra} =\n" in (HERE.parents[1] / "setup.cfg").read_text()
