@@ -1,4 +1,5 @@
-# The Trainer supplies the length of the run, so the shares below follow --epochs and the data.
+# The shares below are of the whole run, so they follow --epochs and the size of the data.
+epochs: 1
 lr: 1e-3
 weight-decay: 0.01
 max-grad-norm: 1.0

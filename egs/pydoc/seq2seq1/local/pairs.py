@@ -70,6 +70,9 @@ def _table_rows(path: str | Path, text: str) -> Iterator[tuple[int, list[str]]]:
 
 def _split(path: str | Path, text: str) -> Iterator[tuple[int, list[str]]]:
     first_line = text.lstrip().partition("\n")[0]
+    if '"\t"' in first_line and all(line[0] == '"' for line in text.split("\n") if line.strip()):
+        yield from _csv_rows(path, text, "\t")  # Every cell is quoted.
+        return
     if "\t" in first_line or Path(path).suffix.lower() != ".csv":
         yield from enumerate((map(_unquoted, line.split("\t")) for line in text.split("\n")), 1)
         return
