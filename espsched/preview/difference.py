@@ -40,10 +40,8 @@ def compare(a: Planned, b: Planned) -> Comparison:
         if found or key not in shown:
             lines += found
         else:
-            scope = "all" if len(updates) == length else "each of the"
-            lines.append(
-                f"{key} is the same at {scope} {counted(len(updates), 'update')} compared."
-            )
+            scope = f"all {counted(length, 'update')}" if len(updates) == length else "all samples"
+            lines.append(f"{key} is the same at {scope}.")
     if len(updates) < length:
         lines.append(
             f"Sampled: {len(updates)} of {length} updates were compared, with every phase's ends "

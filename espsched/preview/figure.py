@@ -76,6 +76,7 @@ def save_figure(
     with matplotlib.rc_context(_STYLE):
         figure = figure_class(figsize=size or (9, 1.2 + 2.3 * len(panels)), layout="constrained")
         _draw(figure, panels, steps_per_epoch, log_scale)
+        figure.align_ylabels()
         if title:
             figure.suptitle(title)
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(file_format)
@@ -123,11 +124,18 @@ def _draw(figure: Any, panels: list[Panel], steps_per_epoch: int | None, log_sca
 
 def _close_up(panels: list[Panel], end: int) -> int | None:
     """Return how many updates to show apart, if a first phase would otherwise be a mere edge."""
-    first_ends = [
-        phases_within(line.curve, line.length)[0][1] for panel in panels for line in panel.lines
-    ]
-    short = [first_end for first_end in first_ends if 1 < first_end < _SHORT * end]
-    return 2 * max(short) if short else None
+    openings = [_opening(line) for panel in panels for line in panel.lines]
+    short = [opening for opening in openings if 0 < opening < _SHORT * end]
+    return max(10, 2 * max(short)) if short else None
+
+
+def _opening(line: Line) -> int:
+    """Return the length of the first phase, or of the first climb where no phases are known."""
+    phases = phases_within(line.curve, line.length)
+    if len(phases) > 1:
+        return phases[0][1]
+    trace = Trace.of(line.curve, line.length)
+    return trace.peak() if trace.values[0] < 0.9 * max(trace.values) else 0
 
 
 def _draw_panel(axes: Any, panel: Panel, until: int) -> None:
@@ -143,7 +151,7 @@ def _draw_panel(axes: Any, panel: Panel, until: int) -> None:
             linestyle=style,
             linewidth=3.5 if panel.logged and line is panel.lines[0] else 1.8,
             alpha=0.55 if panel.logged else 1,
-            drawstyle="steps-post" if trace.length <= 200 else "default",
+            drawstyle="steps-post" if trace.length <= 30 else "default",
             label=line.label,
         )
     if panel.lines:
@@ -190,6 +198,7 @@ def _mark_phases(axes: Any, line: Line, until: int) -> None:
                 verticalalignment="top" if fits else "bottom",
                 fontsize=8,
                 color="0.35",
+                bbox=None if fits else {"facecolor": "white", "linewidth": 0, "pad": 1},
             )
 
 
@@ -209,7 +218,11 @@ def _scale_values(axes: Any, panel: Panel, log_scale: bool) -> None:
         # A rate is judged against 0; a momentum of 0.85 to 0.95 would be a flat line there.
         bottom = 0 if panel.name.endswith("lr") or low < high / 2 or low == high else low
         axes.set_ylim(bottom - 0.03 * (high - bottom), high + 0.13 * (high - bottom))
-    axes.yaxis.set_major_formatter(lambda value, _: f"{value:.6g}")
+    # One notation for a whole axis: 0.00005 beside 0.0003, or 5e-06 beside 3e-05.
+    in_decimals = high >= 1e-4 and axes.get_yscale() == "linear"
+    axes.yaxis.set_major_formatter(
+        lambda value, _: f"{value:.10f}".rstrip("0").rstrip(".") if in_decimals else f"{value:.6g}"
+    )
 
 
 def _add_legend(axes: Any) -> None:

@@ -83,7 +83,8 @@ def _zero_stretch(trace: Trace) -> Iterator[str]:
         end = trace.length
         if last + 1 < len(updates):
             end = first_where(lambda n: not is_idle(n), updates[last], updates[last + 1])
-        if end - start > 1:
+        # The last few updates of a very long cosine round to 0.
+        if end - start > max(1, 1e-7 * trace.length):
             yield (
                 f"is 0 from update {start} to {end - 1}: for "
                 f"{100 * (end - start) / trace.length:.3g}% of the run nothing is learnt."
@@ -129,8 +130,8 @@ def _unreached(trace: Trace) -> Iterator[str]:
     last = [phase for phase in phases if phase.start < length][-1]
     names = {leaf.alias for leaf in curve.scheduler._leaves()}
     should_move = names - {"none", "constant", "freeze"} and not observers_in(curve)
-    if later and later[0].name == "decay" and last.name == "warm-up":
-        yield f"never decays: its warm-up takes the whole run of {length} updates."
+    if later and last.name == "warm-up":
+        yield f"never leaves its warm-up, which takes the whole run of {length} updates."
     elif later and later[0].start > length and not names.intersection(_CYCLIC):
         yield (
             f"is cut off in its phase {last.name!r}: that lasts until update {later[0].start}, "

@@ -4,49 +4,28 @@ A cause is named only if that curve passes through every row of the log.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import replace
 
-from espsched.preview.check.rows import Prediction, Rows
-from espsched.preview.check.search import Family, Found, search
-from espsched.preview.words import counted, number
-from espsched.utils.units import Run
+from espsched.preview.check import midway
+from espsched.preview.check.case import FEWEST_ROWS, Case
+from espsched.preview.check.rows import Prediction
+from espsched.preview.check.search import Found, search
+from espsched.preview.words import number
 
-_FEWEST_ROWS = 3  # Some mistake or other passes through any two points.
 _LARGEST_ACCUMULATION = 256
-_MOST_RESUMES = 50
-
-
-@dataclass
-class Case:
-    """A log that differs from the plan, first at the row `bad`."""
-
-    rows: Rows
-    bad: int
-    planned: Prediction
-    base: float
-    run: Run
-    with_twice_the_base: Prediction
-    with_length: Callable[[int], Prediction]
-
-    def search(
-        self, family: Family, low: int, high: int, likely: int | None = None
-    ) -> Found | None:
-        return search(self.rows, family, low, high, self.bad, likely)
-
-    @property
-    def reach(self) -> int:
-        return max(self.run.max_steps or 0, self.rows.updates[-1] + 1)
 
 
 def causes(case: Case) -> list[str]:
     """Return the simplest causes that fit. There are several if the log cannot tell them apart."""
-    if len(set(case.rows.updates[:1000])) < _FEWEST_ROWS:
+    if len(set(case.rows.updates[:1000])) < FEWEST_ROWS:
         return []
     for tier in (
         [_never_stepped],
-        [_too_fast, _too_slow, _held, _late, _early, _restarted, _another_base, _another_length],
-        [_stopped, _restarted_often, _fell_behind],
+        [_too_fast, _too_slow, _late, _early, midway.restarted, _another_base, _another_length],
+        [_held, midway.stopped, midway.restarted_often, midway.fell_behind],
+        [_ran_past_its_end],
     ):
         if found := [cause for explain in tier for cause in explain(case)]:
             return found
@@ -58,8 +37,10 @@ def _never_stepped(case: Case) -> Iterator[str]:
     first = case.planned(rows.updates[0])
     plan_moves = any(case.planned(rows.updates[row]) != first for row in rows.probes)
     if plan_moves and min(rows.values) == max(rows.values) and rows.fit(lambda n: value):
+        starts_flat = case.planned(rows.updates[0] + 1) == first
+        doubt = ", or too seldom to reach its first change" * starts_flat
         yield (
-            f"the scheduler was never stepped: the value stays at {number(value)}. "
+            f"the scheduler was never stepped{doubt}: the value stays at {number(value)}. "
             "Call scheduler.step() after every optimizer.step()."
         )
 
@@ -70,7 +51,8 @@ def _too_fast(case: Case) -> Iterator[str]:
     found = case.search(lambda k: lambda n: planned(k * n), 2, 2**16) or case.search(
         lambda k: lambda n: planned(k * n + k - 1), 2, 2**16
     )
-    if found := found or _too_fast_with_short_epochs(case):
+    found = found or _too_fast_with_short_epochs(case)
+    if found and case.explains_rebound(lambda n: found.k * (n + 1)):
         yield (
             f"the scheduler was stepped {found} times too fast, as when it steps on every batch "
             "under gradient accumulation, or once for each process."
@@ -125,94 +107,25 @@ def _held(case: Case) -> Iterator[str]:
 
 
 def _late(case: Case) -> Iterator[str]:
-    planned, base = case.planned, case.base
+    planned, rows = case.planned, case.rows
+    later = rows[bisect_right(rows.updates, 0) :]
     if found := case.search(lambda k: lambda n: planned(max(0, n - k)), 1, case.reach, 1):
         yield f"the schedule is late by {_updates(found)}."
-    elif case.rows.fit(lambda n: planned(n - 1) if n else base):
+    elif rows.updates[0] == 0 and later.fit(lambda n: planned(n - 1)):
         yield (
-            "the schedule is late by 1 update, and the first update used the full base, as when "
-            "the value is set after optimizer.step()."
+            f"the schedule is late by 1 update, and the first update used "
+            f"{number(rows.values[0])}, as when the value is set after optimizer.step()."
         )
 
 
 def _early(case: Case) -> Iterator[str]:
-    if found := case.search(lambda k: lambda n: case.planned(n + k), 1, case.reach, 1):
+    found = case.search(lambda k: lambda n: case.planned(n + k), 1, case.reach, 1)
+    if found and case.explains_rebound(lambda n: n + found.k):
         why = (
             " Either scheduler.step() comes before optimizer.step(), or the log holds the next "
             "update's value because it is read after scheduler.step()."
         )
         yield f"the schedule is early by {_updates(found)}.{why * (found.k == 1)}"
-
-
-def _restart(case: Case, rows: Rows, bad: int, since: int = 0) -> Found | None:
-    """Find the update at which a schedule that began at `since` began again."""
-    at = rows.updates[bad]
-
-    def restarted(done: int) -> Prediction:
-        return lambda n: case.planned(n - (at - done if n >= at - done else since))
-
-    # Searching by the updates done since the restart keeps the grid fine in a short warm-up.
-    found = search(rows, restarted, 0, at - since - 1, bad)
-    return found and Found(at - found.k, found.exact)
-
-
-_RESTART_ADVICE = "as at a resume that did not load the scheduler's state."
-
-
-def _restarted(case: Case) -> Iterator[str]:
-    rows = case.rows
-    found = _restart(case, rows, case.bad) if len(rows) - case.bad > 1 else None
-    if found:
-        yield f"the schedule restarted at update {found}, {_RESTART_ADVICE}"
-
-
-def _restarted_often(case: Case) -> Iterator[str]:
-    rows, bad, restarts = case.rows, case.bad, [Found(0, True)]
-    while len(restarts) <= _MOST_RESUMES:
-        found = _restart(case, rows[: bad + _FEWEST_ROWS], bad, restarts[-1].k)
-        if not found or len(rows) - bad < 2:
-            return
-        restarts.append(found)
-        rows = rows[bad:]
-        miss = next(rows.misses(lambda n: case.planned(n - restarts[-1].k)), None)
-        if miss is None:
-            updates = ", ".join(map(str, restarts[1:]))
-            yield f"the schedule restarted at updates {updates}, {_RESTART_ADVICE}"
-            return
-        bad = miss
-
-
-def _fell_behind(case: Case) -> Iterator[str]:
-    """Try a lag that grows by a few updates now and then."""
-    rows, lag, slips = case.rows, 0, []
-    for row in range(case.bad, len(rows)):
-        update = rows.updates[row]
-        most = min(update - (rows.updates[row - 1] if row else 0), 16)
-        fitting = (
-            more for more in range(most + 1) if _used_value_of(case, row, update - lag - more)
-        )
-        more = next(fitting, None)
-        if more is None:
-            return
-        if more:
-            lag += more
-            slips.append(update)
-    if len(slips) * 4 <= len(rows) - case.bad:
-        yield (
-            f"the schedule fell behind by {counted(lag, 'update')}, first by update {slips[0]}. "
-            "That is harmless if the log's steps also count updates that mixed precision skipped."
-        )
-
-
-def _used_value_of(case: Case, row: int, update: int) -> bool:
-    return case.rows.side(row, case.planned(update)) == 0
-
-
-def _stopped(case: Case) -> Iterator[str]:
-    rows, bad = case.rows, case.bad
-    rest = rows.values[max(0, bad - 1) :]
-    if bad and len(rest) > _FEWEST_ROWS and all(value == rest[0] for value in rest):
-        yield f"the scheduler was no longer stepped after update {rows.updates[bad - 1]}."
 
 
 def _another_base(case: Case) -> Iterator[str]:
@@ -259,11 +172,25 @@ def _shortest(low: float, high: float) -> float:
 
 def _another_length(case: Case) -> Iterator[str]:
     length = case.run.max_steps
-    if length and (found := case.search(case.with_length, 1, 1024 * case.reach)):
+    # Each guess builds the plan anew, so the grid is coarse.
+    found = search(case.rows, case.with_length, 1, 1024 * case.reach, case.bad, fineness=4)
+    if length and found and case.explains_rebound(lambda n: n, end=found.k):
         yield (
             f"the schedule was made for another run length: {_updates(found)} where the plan has "
             f"{length}."
         )
+
+
+def _ran_past_its_end(case: Case) -> Iterator[str]:
+    """Try a schedule that ended too soon and rose again, as most cosines outside espsched do."""
+    rows, values = case.rows, case.rows.values
+    fall = next((row for row in range(1, len(rows)) if values[row] < values[row - 1]), len(rows))
+    rise = next((row for row in range(fall, len(rows)) if values[row] > values[row - 1]), 0)
+    if rise - 1 >= case.bad + FEWEST_ROWS:
+        cut = replace(case, rows=rows[: rise - 1], rebound=rows.updates[rise])
+        for explain in (_too_fast, _early, _another_length):
+            for cause in explain(cut):
+                yield f"{cause} By update {cut.rebound} it had run past its end, and rose again."
 
 
 def _updates(found: Found) -> str:

@@ -48,9 +48,6 @@ class Rows:
     def fit(self, predict: Prediction) -> bool:
         return self.any_miss(predict) is None
 
-    def probes_fit(self, predict: Prediction) -> bool:
-        return next(self.misses(predict, self.probes), None) is None
-
     @cached_property
     def probes(self) -> list[int]:
         """Up to a few thousand rows, each early one far from those before it."""

@@ -27,20 +27,29 @@ class Found:
 
 
 def search(
-    rows: Rows, family: Family, low: int, high: int, bad: int, likely: int | None = None
+    rows: Rows,
+    family: Family,
+    low: int,
+    high: int,
+    bad: int,
+    likely: int | None = None,
+    fineness: int = 32,
 ) -> Found | None:
     """Search from `low` to `high`, starting from the row `bad`. `likely` wins if it fits."""
-    if low > high:
-        return None
     family = cache(family)
-    if likely is not None and low <= likely <= high and rows.fit(family(likely)):
-        return Found(likely, True)
+
+    @cache
+    def fits(k: int) -> bool:
+        return low <= k <= high and rows.fit(family(k))
+
+    if likely is not None and fits(likely):
+        return Found(likely, not fits(likely + 1))
+    grid = list(_grid(low, high, fineness))
     # A first row near a turning point of the curve can hide the answer; another row will not.
     for row in dict.fromkeys([bad, (bad + len(rows)) // 2, (3 * bad + len(rows)) // 4]):
-        if (span := _search_from(rows, family, list(_grid(low, high)), row)) is not None:
-            k = next(k for k in _roundest_first(*span) if k == _middle(span) or rows.fit(family(k)))
-            near = (other for other in (k - 1, k + 1) if span[0] <= other <= span[1])
-            return Found(k, not any(rows.fit(family(other)) for other in near))
+        if (span := _search_from(rows, family, grid, row)) is not None:
+            k = next(k for k in _roundest_first(*span) if k == _middle(span) or fits(k))
+            return Found(k, not fits(k - 1) and not fits(k + 1))
     return None
 
 
@@ -64,11 +73,11 @@ def _search_from(rows: Rows, family: Family, spans: list[Span], row: int) -> Spa
     return None
 
 
-def _grid(low: int, high: int) -> Iterator[Span]:
+def _grid(low: int, high: int, fineness: int) -> Iterator[Span]:
     """Cut a range into stretches that are short for their size, so a curve turns in few of them."""
     start = low
     while start <= high:
-        end = min(high, start + start // 32)
+        end = min(high, start + start // fineness)
         yield start, end
         start = end + 1
 

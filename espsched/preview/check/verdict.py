@@ -7,7 +7,8 @@ from functools import cached_property
 
 from espsched.options.plan import Curve
 from espsched.preview.check import plateau
-from espsched.preview.check.causes import Case, causes
+from espsched.preview.check.case import Case
+from espsched.preview.check.causes import causes
 from espsched.preview.check.history import rows_of
 from espsched.preview.check.rows import Prediction, Rows
 from espsched.preview.logs.log import Series
@@ -34,7 +35,12 @@ class Verdict:
                 f"{series.table.path}: has no row of {curve.key} from update {since} on; "
                 f"its last step is {max(series.steps)}."
             )
-        return cls(planned, curve, series, rows, notes, plateau.follow(curve, rows))
+        followed = plateau.follow(curve, rows)
+        if not (followed.misses or any(rows.values)) and any(map(curve.value, rows.updates)):
+            raise ConfigError(
+                f"{series.table.path}: kept too few digits of {curve.key} to check it: all are 0."
+            )
+        return cls(planned, curve, series, rows, notes, followed)
 
     @property
     def misses(self) -> list[int]:

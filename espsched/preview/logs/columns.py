@@ -81,14 +81,19 @@ def _key_rank(key: str, name: str) -> int | None:
     if plain(key) in (plain(name), _unprefixed(name)):
         return 1
     if match := _LIGHTNING.fullmatch(name):
-        group, _, setting = key.rpartition(".")
-        logged_group, logged_setting = match[1], match[2] or "lr"
-        same_group = logged_group == group if group else logged_group in (None, "default", "pg1")
-        same_setting = logged_setting == ("momentum" if setting == "beta1" else setting)
-        return 2 if same_group and same_setting else None
+        return _lightning_rank(key, (match[1] or "default").removesuffix("/0"), match[2] or "lr")
     if key != "lr":
         return None
     words = plain(name).split("_")
     if {"lr", "lr0"} & set(words) and not {"min", "max", "momentum", "decay", "base"} & set(words):
         return 3 if _FIRST_GROUP.fullmatch(plain(name)) else 4
     return 5 if plain(name) in ("rate", "value") else None  # TensorBoard's download says "Value".
+
+
+def _lightning_rank(key: str, logged_group: str, logged_setting: str) -> int | None:
+    group, _, setting = key.rpartition(".")
+    if logged_setting != ("momentum" if setting == "beta1" else setting):
+        return None
+    if plain(logged_group) in ([plain(group)] if group else ["default", "pg1"]):
+        return 2
+    return 4 if key == "lr" else None

@@ -1,9 +1,11 @@
 """How many digits a log kept, and so how far each value may lie from the true one."""
 
 import math
+import operator
 import re
 import struct
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +35,12 @@ class Digits:
             last = max(last, math.floor(math.log10(abs(value))) - self.significant + 1)
         return 0.5 * 10.0**last
 
+    def roundings(self, values: Sequence[float]) -> Iterator[float]:
+        """Do the same for many values, quickly."""
+        decades = [0.0, *(float(f"1e{power}") for power in range(-99, 100))]
+        by_decade = [0.0, *map(self.rounding, decades)]
+        return (by_decade[bisect_right(decades, abs(value))] for value in values)
+
 
 def measure(texts: Sequence[str]) -> Digits:
     """Measure numbers that one writer wrote in one format.
@@ -47,6 +55,8 @@ def measure(texts: Sequence[str]) -> Digits:
             if fraction == "0" and not exponent:  # Python's way to write a whole number
                 fraction = ""
             digits = (whole + fraction).lstrip("0")
+            if exponent and not digits:  # 0.00e+00 is 0 exactly.
+                continue
             significant = max(significant, len(digits))
             decimals = max(decimals, len(fraction) - int(exponent or 0))
             padded = padded or fraction.endswith("0")
@@ -79,13 +89,14 @@ def tolerances(cells: Sequence[Any], values: Sequence[float]) -> tuple[list[floa
     relative = _FLOAT32 if in_float32 else EXACT
     # Near 0 a cosine has no relative accuracy.
     floor = 1e-12 * max((abs(values[row]) for row in finite), default=0.0)
+    bounds = [abs(value) * relative + floor if math.isfinite(value) else 0.0 for value in values]
     if digits.significant > 12 and not scientific:
-        bounds = [abs(value) * relative + floor if value < math.inf else 0.0 for value in values]
         return bounds, "float32 precision" if in_float32 else "full precision"
-    bounds = [
-        rounding(row) + abs(value) * relative + floor if value < math.inf else 0.0
-        for row, value in enumerate(values)
-    ]
+    if digits == scientific_digits:
+        roundings = digits.roundings(values)
+    else:
+        roundings = map(rounding, range(len(values)))
+    bounds = list(map(operator.add, bounds, roundings))
     kept = min(digits.significant, scientific_digits.significant)
     return bounds, f"{kept} digit{'s' * (kept != 1)}"
 

@@ -1,7 +1,9 @@
 """From a path, which may be a run's directory, to the reader that fits."""
 
+import gc
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from espsched.preview.logs.csv_log import read_csv
@@ -17,6 +19,19 @@ _USUAL_NAMES = ("log.jsonl", "trainer_state.json", "metrics.csv")
 _EVENTS = "*tfevents*"
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Rows hold no cycles, and looking for some among a million of them doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collector()
 def read_table(path: str, keep: Callable[[str], bool], is_step: Callable[[str], bool]) -> Table:
     files = _logs_in(Path(path)) if Path(path).is_dir() else [Path(path)]
     table = Table(str(files[0] if len(files) == 1 else files[0].parent), keep)

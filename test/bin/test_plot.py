@@ -1,0 +1,89 @@
+import json
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from matplotlib.figure import Figure
+from preview_runs import espsched
+
+WSD = "--lr 0.01 --optim-scheduler wsd --wsd-warmup 100 --max-steps 1000"
+
+
+@pytest.fixture
+def plot(tmp_path, monkeypatch):
+    """Plot to an SVG file. Return its texts, and the figure's axes."""
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda f, *a, **k: figures.append(f) or save(f, *a, **k))
+
+    def run(flags):
+        result = espsched(f"plot {flags} -o {tmp_path / 'a.svg'}")
+        assert result.status == 0, result.err
+        texts = [node.text for node in ElementTree.parse(tmp_path / "a.svg").iter()]
+        return texts, figures[-1].axes
+
+    return run
+
+
+@pytest.mark.parametrize("name, start", [("new/a.png", b"\x89PNG"), ("a.PDF", b"%PDF")])
+def test_the_name_chooses_the_format(tmp_path, name, start):
+    assert espsched(f"plot {WSD} -o {tmp_path / name}") == (0, "", "")
+    assert (tmp_path / name).read_bytes().startswith(start)
+
+
+def test_a_panel_for_each_key_with_labels_and_phases(plot):
+    texts, axes = plot(f"{WSD} --steps-per-epoch 50 --schedulers beta1=linear --log-scale")
+    assert [(a.get_ylabel(), a.get_yscale()) for a in axes] == [("lr", "log"), ("beta1", "log")]
+    assert {"update", "epoch", "warm-up", "stable", "decay"} <= set(texts)
+    drawn = dict(axes[0].lines[0].get_xydata().tolist())
+    assert [drawn[n] for n in (0, 100, 900)] == pytest.approx([0.01 / 101, 0.01, 0.005])
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [WSD, "--optim-scheduler formula --formula-expr 'min(1, n/100)'"],
+    ids=["wsd", "formula"],
+)
+def test_a_short_warm_up_gets_a_close_up(plot, flags):
+    texts, (close_up, whole) = plot(f"{flags} --max-steps 1B")
+    assert (close_up.get_xlim()[1], whole.get_xlim()[1]) == (200, 1e9)
+    assert "the first 200 updates" in texts
+
+
+def test_overlays_take_over_the_run_and_the_base_and_text_stays_text(plot):
+    texts, [axes] = plot(f"{WSD} --vs '--optim-scheduler rex' --vs --lr=0.5 --title '$x^$ <b> _'")
+    assert {"wsd", "--optim-scheduler rex", "--lr=0.5", "$x^$ <b> _"} <= set(texts)
+    assert [line.get_ydata()[0] for line in axes.lines[1:3]] == [0.01, 0.5]
+    assert axes.lines[1].get_xdata()[-1] == 1000
+
+
+def test_a_log_adds_the_used_rate_and_the_loss(plot, tmp_path):
+    records = [{"step": step, "lr": 0.002, "loss": 1 / step} for step in (1, 500, 1000)]
+    records.append({"step": 1000, "valid_loss": 0.25})
+    (tmp_path / "run.jsonl").write_text("\n".join(map(json.dumps, records)))
+    texts, (rates, losses) = plot(f"{WSD} --log {tmp_path / 'run.jsonl'}")
+    assert {"planned: wsd", "used", "loss", "valid_loss"} <= set(texts)
+    assert rates.lines[-1].get_xydata().tolist() == [[0, 0.002], [499, 0.002], [999, 0.002]]
+    assert [list(line.get_ydata()) for line in losses.lines] == [[1, 0.002, 0.001], [0.25]]
+
+
+@pytest.mark.parametrize(
+    "flags, said",
+    [
+        ("", "as in -o schedule.png"),
+        ("-o a.gif", "must end in .png, .svg or .pdf"),
+        ("-o a.png --vs '--noam-warmup 5'", "--vs '--noam-warmup 5': --noam-warmup has no effect"),
+        ("-o a.png --log gone.csv", "gone.csv: cannot be read"),
+        ("-o a.png --count-from 1", "no effect without --log"),
+    ],
+)
+def test_a_mistake_writes_nothing(tmp_path, monkeypatch, flags, said):
+    monkeypatch.chdir(tmp_path)
+    result = espsched(f"plot {WSD} {flags}")
+    assert result.status == 2 and said in result.err
+    assert not list(tmp_path.iterdir())
+
+
+def test_without_matplotlib_the_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    result = espsched(f"plot {WSD} -o {tmp_path / 'a.png'}")
+    assert result.status == 2 and "espsched[plot]" in result.err

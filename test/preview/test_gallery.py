@@ -1,0 +1,24 @@
+import runpy
+from pathlib import Path
+
+from espsched.options.plan import Plan
+from espsched.preview.planned import Planned
+from espsched.scheduler.registry import SCHEDULER_DICT
+
+ROOT = Path(__file__).parents[2]
+gallery = runpy.run_path(str(ROOT / "utils" / "make_gallery.py"))
+
+
+def test_the_gallery_has_every_built_in_and_is_up_to_date():
+    built_in = {alias for alias, path in SCHEDULER_DICT.items() if path.startswith("espsched.")}
+    assert set(gallery["EXAMPLES"]) == built_in, "add an example to utils/make_gallery.py"
+    assert (ROOT / "docs" / "gallery.md").read_text() == gallery["page"]()
+    assert {path.stem for path in (ROOT / "docs" / "images" / "gallery").iterdir()} == built_in
+
+
+def test_every_example_shows_its_schedule(tmp_path):
+    for alias in gallery["EXAMPLES"]:
+        [curve] = Planned.of(Plan(f"{gallery['RUN']} {gallery['flags_of'](alias)}")).curves
+        assert alias in [leaf.alias for leaf in curve.scheduler._leaves()]
+    gallery["draw"]("wsd", tmp_path / "wsd.png")
+    assert (tmp_path / "wsd.png").read_bytes().startswith(b"\x89PNG")
