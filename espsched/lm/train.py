@@ -173,7 +173,7 @@ def _last_word(trainer: Trainer, corpus: Corpus, directory: RunDirectory) -> str
     if trainer.cur_step < trainer.max_steps:
         return (
             f"Stopped after {trainer.cur_step} of {trainer.max_steps} updates, and saved in "
-            f"{directory.path}. The same flags with --resume go on from there."
+            f"{directory.path}. --resume goes on from there."
         )
     return (
         f"Validation loss {trainer.states['metrics']['test']['loss']:.4f} after {trainer.cur_step} "

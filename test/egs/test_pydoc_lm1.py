@@ -94,7 +94,7 @@ def test_two_processes_save_on_sigterm_and_one_goes_on(recipe):
         time.sleep(0.05)
     process.send_signal(signal.SIGTERM)
     said = process.communicate()[0]
-    assert process.returncode != 0 and "Stage 3" not in said
+    assert process.returncode == 128 + signal.SIGTERM and "Traceback" not in said, said
     done = len(records(log))
     assert os.listdir(recipe.cwd / "out/checkpoints") == [f"step-{done}.pt"], said
     recipe.run(f"{line} --nproc 1 --stop-at {done + 3} --stop-stage 2")

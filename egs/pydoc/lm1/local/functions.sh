@@ -30,12 +30,7 @@ launch() {
     local processes=$1 child status=0
     shift
     if [ "$processes" -gt 1 ]; then
-        local port
-        port=$(python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
-        set -- -m torch.distributed.run --nnodes=1 --nproc-per-node="$processes" \
-            --master-addr=127.0.0.1 --local-addr=127.0.0.1 --master-port="$port" "$@"
-        export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}
-        [ "$(uname)" != Linux ] || export GLOO_SOCKET_IFNAME=${GLOO_SOCKET_IFNAME:-lo}
+        set -- "$(dirname "${BASH_SOURCE[0]}")/launch.py" "$processes" "$@"
     fi
     # Bash holds back a signal while a command runs in the foreground; the trainer must get it.
     python "$@" <&0 &
