@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NoReturn
 
 import configargparse
@@ -10,7 +10,7 @@ import configargparse
 from espsched.options.parse import read_args, split_flags
 from espsched.options.plan import Plan
 from espsched.options.settings import Setting, scan
-from espsched.options.table import HelpFormatter
+from espsched.options.table import CONFIG_FLAGS, HelpFormatter
 from espsched.preview.planned import filled_run
 from espsched.utils.errors import ConfigError, note
 from espsched.utils.names import name_of
@@ -103,15 +103,29 @@ def read_plan(
         converted = _converted(last["like"].word(), source, _run_on(settings), fallback)
     elif "from" in last and "ignore_unknown" not in last:
         raise ConfigError("--from has no effect without --like FILE.")
+    has_config = any(name in last for name in CONFIG_FLAGS)
+    wants_help = "help" in last or "-h" in argv
     args = read_args(
-        parser,
+        _with_flags_on_line(parser, last) if has_config and not wants_help else parser,
         [*converted, *argv],
         skip_foreign_keys=True,
         ignore_unknown="ignore_unknown" in last,
     )
-    if args.like and "like" not in last:
-        raise ConfigError("like cannot stand in a config file; give --like on the line.")
+    for action in parser._actions:
+        vars(args).setdefault(action.dest, action.default)
     return Plan(args)
+
+
+def _with_flags_on_line(
+    parser: argparse.ArgumentParser, names: Container[str]
+) -> argparse.ArgumentParser:
+    """Leave out the command's other flags: `format` or `log` in a training config is not ours."""
+    lean = _CommandParser(prog=parser.prog, add_help=False, allow_abbrev=False)
+    for action in parser._actions:
+        flags = action.option_strings
+        if not flags or "-o" in flags or any(name_of(flag) in names for flag in flags):
+            lean._add_action(action)
+    return lean
 
 
 def words_of_plan(text: str) -> list[str]:

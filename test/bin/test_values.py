@@ -47,3 +47,9 @@ for line in ("values", "show", "diff --lr=1 --lr=1", "check log.csv", "plot -o a
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
+
+
+def test_a_training_config_does_not_set_the_commands_own_flags(tmp_path):
+    (tmp_path / "train.yaml").write_text("lr: 0.5\nformat: wav\nlike: true\nat: home\n")
+    result = espsched(f"values --config {tmp_path / 'train.yaml'} --at 0")
+    assert result.out == "step,lr\n0,0.5\n" and "format, like" in result.err

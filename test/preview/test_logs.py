@@ -34,6 +34,8 @@ FORMS = {
     "0;0,001;\n500;0,00075;\n;;\n1.000;2,50E-05;\n",
     "quoted decimal commas": 'step,lr\n0,"0,001"\n500,"0,00075"\n1000,"2,5e-05"\n',
     "thousands": CSV.replace("1000,", '"1,000",'),
+    "thousands with points": CSV.replace("1000,", "1.000,"),
+    "pasted json lines": f"```json\n# run 3\n{JSONL}```\n",
     "spaced thousands": CSV.replace("1000,", "1\u202f000,"),
     "steps as floats": "step,lr\n0.0,0.001\n500.0,0.00075\n1e3,2.5e-05\n",
     "sep line": "sep=;\n" + CSV.replace(",", ";"),

@@ -40,7 +40,7 @@ def to_values(cells: Sequence[Any], place: Place, column: str) -> list[float]:
 
 
 def to_steps(cells: Sequence[Any], place: Place, column: str, decimal_comma: bool) -> list[int]:
-    """Read steps. Whether `1.000` is one or a thousand follows from the log's decimal mark."""
+    """Read whole numbers, which may be written as floats or with marks between thousands."""
     if set(map(type, cells)) <= {int, str}:
         try:
             steps = list(map(int, cells))
@@ -48,18 +48,28 @@ def to_steps(cells: Sequence[Any], place: Place, column: str, decimal_comma: boo
                 return steps
         except ValueError:
             pass
-    grouped = re.compile(rf"[1-9]\d?\d?([{'.' if decimal_comma else ','}]\d\d\d)+([.,]0+)?")
+    mark = _thousands_mark([_SPACES.sub("", str(cell)) for cell in cells], decimal_comma)
+    grouped = re.compile(rf"[1-9]\d?\d?([{mark}]\d\d\d)+([.,]0+)?")
 
     def whole(cell: Any) -> int:
         text = _SPACES.sub("", str(cell))
         if grouped.fullmatch(text):
-            text = text.replace("." if decimal_comma else ",", "")
+            text = text.replace(mark, "")
         number = float(text.replace(",", "."))
         if not (0 <= number <= LARGEST_COUNT and number.is_integer()):
             raise ValueError
         return int(number)
 
     return _convert(cells, whole, place, column, "a step: a whole number, 0 or more")
+
+
+def _thousands_mark(steps: list[str], decimal_comma: bool) -> str:
+    """Tell whether `1.000` is one or a thousand: by a `500` beside it, or else by the rates."""
+    if any(step.isdigit() for step in steps):
+        for mark in ".,":
+            if all(re.fullmatch(rf"\d{{1,3}}([{mark}]\d\d\d)*", step) for step in steps):
+                return mark
+    return "." if decimal_comma else ","
 
 
 def _convert(

@@ -9,15 +9,18 @@ from espsched.utils.errors import ConfigError, note, quoted
 from espsched.utils.units import Run
 
 _CHUNK = 20_000
+_REMARK = re.compile(r"^(#|//|```).*", re.M)  # a comment, or the fence around a pasted log
 # Decimals stay text, which shows how many digits the writer kept.
 _decode = json.JSONDecoder(parse_float=str, parse_constant=str).decode
 
 
 def looks_like_json(text: str) -> bool:
-    return re.match(r"\s*(\{|\[\s*[{\]])", text) is not None
+    return re.match(r"\s*(\{|\[\s*[{\]])", _REMARK.sub("", text[:10_000])) is not None
 
 
 def read_json(text: str, table: Table) -> None:
+    if _REMARK.match(text.lstrip()):
+        text = _REMARK.sub("", text)
     is_one_document = re.match(r'\s*(\[|\{\s*\n|\{[^\n]*"log_history")', text)
     if is_one_document:
         _read_document(text, table)
