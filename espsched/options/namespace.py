@@ -24,9 +24,10 @@ def fill(args: argparse.Namespace, settings: list[Setting], table: Table, host: 
         if owner and str(getattr(args, owner.dest, None)) != str(_typed_default(owner))
     }
     words: dict[str, list[str]] = {}
-    by_owner = {owner: table.by_dest[dest] for dest, owner in owners.items() if owner}
+    stood_in_for = {owner: table.by_dest[dest] for dest, owner in owners.items() if owner}
+    by_name = {name: stood_in_for.get(own) for name, own in host.by_name.items()} | table.by_name
     for setting in settings:
-        action = table.by_name.get(setting.name) or by_owner.get(host.by_name.get(setting.name))
+        action = by_name.get(setting.name)
         if action is None or action.dest == "config":
             continue
         if setting.source == DEFAULTS:

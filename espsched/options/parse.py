@@ -93,7 +93,7 @@ def _settings(items: Sequence[Setting | str]) -> list[Setting]:
 
 
 def _config_paths(settings: Sequence[Setting], host: Host) -> list[str]:
-    paths = []
+    paths: list[str] = []
     for name in (name for name in CONFIG_FLAGS if name not in host.by_name):
         for setting in (setting for setting in settings if setting.name == name):
             paths += setting.words or [setting.word()]

@@ -120,7 +120,7 @@ class Plan:
                 raise ConfigError(f"args.{name} {problem}")
 
     def _group(self, name: str, patterns: list[str]) -> NamedGroup:
-        bases = {}
+        bases: dict[str, float] = {}
         for key in ("lr", "weight_decay"):
             flag = flag_of(name, key)
             if (level := self.values[attribute_of(flag)]) is None:

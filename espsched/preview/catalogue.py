@@ -93,5 +93,5 @@ def details(name: str) -> RenderableType:
     options = _table("flag", "takes", "default", "")
     for option in description.options:
         options.add_row(*option)
-    tables = ["", options] if description.options else []
+    tables: list[RenderableType] = ["", options] if description.options else []
     return Group(f"{name}: {description.summary}", *description.facts, *tables, "", *remarks)

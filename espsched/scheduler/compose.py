@@ -145,7 +145,8 @@ class Sequence(_Composite):
         last, first = before.scale(length - 1), after.scale(0)
         slope = max(abs(last - before.scale(max(0, length - 2))), abs(after.scale(1) - first))
         smooth = abs(first - last) <= 2 * slope + 1e-9
-        if not (smooth or before.alias == "freeze" or math.isclose(before.scale(length), first)):
+        thaws = any(leaf.alias == "freeze" for leaf in before._leaves())
+        if not (smooth or thaws or math.isclose(before.scale(length), first)):
             warn(
                 f"{self.key} jumps from {last:.4g}x to {first:.4g}x at update "
                 f"{self.starts[index]}, where {after._expression()} follows "

@@ -43,6 +43,10 @@ class Driver:
         self._blend: Blend | None = None
         self._loaded: SavedState | None = None
         self._n = 0
+        # The list of groups is kept to notice when it is replaced; its dicts are never kept.
+        self._bound_groups: Any = None
+        self._lean_groups: Any = None
+        self._lean_bases: list[float] = []
         self._refresh()
 
     def step(self, n_iter: int | None = None) -> None:

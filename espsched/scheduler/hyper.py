@@ -65,5 +65,6 @@ def updates_made(optimizer: Any) -> int:
     """Return what the optimizer's own state says of its updates: 1 if it does not count them."""
     for entry in getattr(unwrapped(optimizer), "state", {}).values():
         if isinstance(entry, Mapping) and entry:
-            return int(step) if _is_number(step := entry.get("step")) else 1
+            step = entry.get("step", 1)
+            return int(step) if _is_number(step) else 1
     return 0

@@ -10,7 +10,7 @@ from espsched.scheduler.bases import BEFORE_LOAD
 from espsched.scheduler.driver import Driver
 from espsched.scheduler.hyper import unwrapped, updates_made
 from espsched.scheduler.interface import SchedulerInterface
-from espsched.utils.errors import warn
+from espsched.utils.errors import ConfigError, warn
 
 __all__ = ["PyTorchScheduler"]
 
@@ -88,7 +88,7 @@ class PyTorchScheduler(Driver, LRScheduler):
 
     # The rest is what torch's SequentialLR, and hosts, expect of any scheduler.
 
-    @property  # type: ignore[override]
+    @property
     def last_epoch(self) -> int:
         return self._n
 
@@ -110,6 +110,13 @@ class PyTorchScheduler(Driver, LRScheduler):
     @property
     def _step_count(self) -> int:  # type: ignore[override]
         return self._n + 1
+
+    @_step_count.setter
+    def _step_count(self, count: int) -> None:
+        raise ConfigError(
+            "the host counts batches as scheduler steps. Under Accelerate, use "
+            "espsched.adapters.accelerate.prepare(accelerator, scheduler)."
+        )
 
     def get_lr(self) -> list[Any]:
         return self.get_last_lr()

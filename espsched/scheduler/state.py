@@ -121,7 +121,7 @@ class _Fields:
         return _a(kind, self.state[name])
 
 
-def _a(kind: type, value: Any) -> Any:
+def _a(kind: Any, value: Any) -> Any:
     if kind is float and type(value) is int or kind is list and type(value) is tuple:
         value = kind(value)
     if type(value) is not kind or kind is int and value < 0 or kind is float and math.isnan(value):

@@ -5,6 +5,7 @@ Nothing is constructed from the tree, so no tag can run anything.
 
 import os
 import re
+from typing import Any
 
 import yaml
 
@@ -33,7 +34,7 @@ class _BoundedLoader(yaml.SafeLoader):
             raise self.refusal(f"nested more than {MAX_DEPTH} deep")
         super().fetch_flow_collection_start(token_class)
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         is_alias, size_before = self.check_event(yaml.AliasEvent), self.size
         self.depth += 1
         if self.depth > MAX_DEPTH:
@@ -47,7 +48,7 @@ class _BoundedLoader(yaml.SafeLoader):
             self.sizes[id(node)] = self.size - size_before
         if self.size > MAX_NODES:
             raise self.refusal(f"more than {MAX_NODES} values, with aliases expanded")
-        if node is not None and node.tag.startswith((f"{_STANDARD}python", "!python")):
+        if node.tag.startswith((f"{_STANDARD}python", "!python")):
             tag = node.tag.replace(_STANDARD, "!!")
             raise yaml.MarkedYAMLError(
                 problem=f"the tag {tag} is not read; write a plain value",
