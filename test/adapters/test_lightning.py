@@ -202,8 +202,9 @@ def test_layers_get_names_of_their_own():
 
 def test_the_tuner_finds_a_rate_but_may_not_set_it_behind_the_schedule(make, rates):
     trainer, module = make(), Module()
-    found = tuner.Tuner(trainer).lr_find(module, loader(), num_training=4, update_attr=False)
-    assert found.results["lr"] == pytest.approx([1e-8, 1e-4, 1])
+    search = {"num_training": 4, "early_stop_threshold": None, "update_attr": False}
+    found = tuner.Tuner(trainer).lr_find(module, loader(), **search)
+    assert found.results["lr"][:3] == pytest.approx([1e-8, 1e-4, 1])
     rates.clear()
     trainer.fit(module, loader())
     assert rates == curve(0.01, 3, 12)
