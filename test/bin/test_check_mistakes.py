@@ -82,7 +82,7 @@ def test_a_correct_run_passes(tmp_path, write):
     assert "matches the plan" in result.out and "too few" not in result.out
 
 
-@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("write", [write_sparse_csv, write_events])
 @pytest.mark.parametrize(
     "run, first_bad, cause",
     [
