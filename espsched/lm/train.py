@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from rich.console import Console
 
-from espsched import build_optimizer, build_scheduler
 from espsched.lm.batches import TrainBatches, valid_batches
 from espsched.lm.corpus import Corpus, load_corpus
 from espsched.lm.directory import RunDirectory
 from espsched.lm.model import CharTransformer, next_character_loss
 from espsched.lm.options import DEFAULT_MAX_STEPS, recorded_options
 from espsched.lm.saved import SettingsHook
+from espsched.options.build import build_optimizer, build_scheduler
 from espsched.options.plan import Plan
 from espsched.options.written import config_text
 from espsched.preview.groups import group_table
