@@ -14,7 +14,7 @@ from espsched.options.settings import RECORD, Setting, from_mapping
 from espsched.options.table import CHOOSERS, Chosen, Table
 from espsched.options.unknown import mistake_in
 from espsched.scheduler.bases import split_key, zero_base
-from espsched.scheduler.checks import ceiling_of, check_ahead, checked_scale
+from espsched.scheduler.checks import ceiling_of, check_ahead, checked_scale, stated_values
 from espsched.scheduler.compose import Factor, assemble
 from espsched.scheduler.context import Context, Phase
 from espsched.scheduler.interface import SchedulerInterface
@@ -39,8 +39,13 @@ class Curve:
     def _ceiling(self) -> float:
         return ceiling_of(self.key, self.base)
 
+    @cached_property
+    def _stated(self) -> dict[float, dict[float, float]]:
+        return stated_values(self.scheduler)
+
     def value(self, n_iter: int) -> float:
-        return self.base * checked_scale(self.scheduler, n_iter, self._ceiling)
+        scale = checked_scale(self.scheduler, n_iter, self._ceiling)
+        return self._stated[scale][self.base] if scale in self._stated else self.base * scale
 
     def phases(self) -> list[Phase]:
         return self.scheduler._phases()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from espsched.scheduler.bases import Bases, split_key
 from espsched.scheduler.builtin.flat import NoScheduler
-from espsched.scheduler.checks import ceiling_of, checked_scale
+from espsched.scheduler.checks import ceiling_of, checked_scale, stated_values
 from espsched.scheduler.hyper import Group, held, is_tensor, put
 from espsched.scheduler.interface import SchedulerInterface
 from espsched.scheduler.state import Cell
@@ -18,6 +18,7 @@ class Track(NamedTuple):
     bases: dict[int, float]
     """By the group's index."""
     ceiling: float
+    stated: dict[float, dict[float, float]]
 
 
 def tracks_of(schedulers: Sequence[SchedulerInterface], bases: Bases) -> list[Track]:
@@ -34,15 +35,17 @@ def tracks_of(schedulers: Sequence[SchedulerInterface], bases: Bases) -> list[Tr
         if type(scheduler) is not NoScheduler or group and not bases.under(key):
             bases.require(key, keys)
         if under := bases.under(key, keys):
-            tracks.append(Track(scheduler, number, under, ceiling_of(key, max(under.values()))))
+            ceiling = ceiling_of(key, max(under.values()))
+            tracks.append(Track(scheduler, number, under, ceiling, stated_values(scheduler)))
     return tracks
 
 
 def values_at(tracks: Iterable[Track], n_iter: int) -> dict[Cell, float]:
     values = {}
-    for scheduler, number, bases, ceiling in tracks:
+    for scheduler, number, bases, ceiling, stated in tracks:
         scale = checked_scale(scheduler, n_iter, ceiling)
-        values.update({(index, number): base * scale for index, base in bases.items()})
+        exact = stated.get(scale, {})
+        values.update({(i, number): exact.get(base, base * scale) for i, base in bases.items()})
     return values
 
 

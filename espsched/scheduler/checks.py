@@ -14,6 +14,15 @@ def ceiling_of(key: str, base: float) -> float:
     return 1 / base if base and key.rpartition(".")[2] in _BELOW_ONE else math.inf
 
 
+def stated_values(scheduler: SchedulerInterface) -> dict[float, dict[float, float]]:
+    """Return, by scale and base, the levels that were given as values and must come out as such."""
+    return {
+        scale: {leaf._context.base or 0: value}
+        for leaf in scheduler._leaves()
+        for scale, value in leaf._context.stated_values.items()
+    }
+
+
 def checked_scale(scheduler: SchedulerInterface, n_iter: int, ceiling: float = math.inf) -> float:
     try:
         scale = scheduler.scale(n_iter)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from espsched.scheduler import resume
@@ -47,6 +47,7 @@ class Driver:
         self._bound_groups: Any = None
         self._lean_groups: Any = None
         self._lean_bases: list[float] = []
+        self._lean_stated: Container[float] = ()
         self._refresh()
 
     def step(self, n_iter: int | None = None) -> None:
@@ -59,7 +60,7 @@ class Driver:
                 scale = float(self._lean_scale(n))
             except (ArithmeticError, TypeError):
                 scale = math.nan  # The general path below words the error.
-            if 0.0 <= scale < math.inf:
+            if 0.0 <= scale < math.inf and scale not in self._lean_stated:
                 key = self._lean_key
                 for group, base in zip(groups, self._lean_bases):  # noqa: B905
                     group[key] = base * scale
@@ -99,7 +100,7 @@ class Driver:
     def get_last_values(self) -> dict[str, float]:
         """Return each key's value in the next update, for a group that has the key's own base."""
         groups, values = self.optimizer.param_groups, {}
-        for scheduler, number, bases, _ in self._tracks:
+        for scheduler, number, bases, *_ in self._tracks:
             base = scheduler._context.base or max(bases.values())
             index = next((index for index in bases if bases[index] == base), None)
             values[scheduler.key] = (
@@ -179,11 +180,11 @@ class Driver:
     def _go_to(self, n_iter: int) -> None:
         self._write(n_iter)
         if self._lean_groups is None and self._blend is None and len(self._tracks) == 1:
-            [(scheduler, key, bases, ceiling)] = self._tracks
+            [(scheduler, key, bases, ceiling, stated)] = self._tracks
             groups = self.optimizer.param_groups
             plain = all(key in group and not is_tensor(group[key]) for group in groups)
             if plain and len(bases) == len(groups) and ceiling == math.inf:
-                self._lean_scale, self._lean_key = scheduler.scale, key
+                self._lean_scale, self._lean_key, self._lean_stated = scheduler.scale, key, stated
                 self._lean_groups, self._lean_bases = groups, list(bases.values())
 
     def _write(self, n_iter: int) -> None:

@@ -4,6 +4,7 @@ import argparse
 import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from espsched.scheduler import registry
@@ -128,6 +129,7 @@ class SchedulerInterface:
         return attribute_of(f"{key}_{cls._name()}_")
 
     @classmethod
+    @lru_cache(maxsize=256)
     def _actions(cls, key: str) -> list[argparse.Action]:
         """Return the class's own options."""
         with located(registry.path_of(cls)):
@@ -146,6 +148,7 @@ class SchedulerInterface:
         return actions
 
     @classmethod
+    @lru_cache(maxsize=256)
     def _all_actions(cls, key: str) -> list[argparse.Action]:
         """Return its own options, and `length`, `interval` and `offset` unless it has them."""
         actions, stem = cls._actions(key), cls._stem(key)

@@ -1,8 +1,7 @@
 """Durations and levels: parsed to plain data first, and resolved once the run is known."""
 
-import math
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from espsched.utils.errors import BadValue, ConfigError, located, quoted
@@ -31,10 +30,10 @@ class Run:
     tokens_per_step: int | None = None
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if (value := getattr(self, field.name)) is not None:
-                with located(flag_of(field.name)):
-                    object.__setattr__(self, field.name, positive_count(value))
+        for name, value in vars(self).items():
+            if value is not None:
+                with located(flag_of(name)):
+                    object.__setattr__(self, name, positive_count(value))
 
 
 class UnknownLength(ConfigError):
@@ -116,6 +115,8 @@ class Units:
     run: Run = Run()
     base: float | None = None
     in_product: bool = False
+    stated_values: dict[float, float] = field(default_factory=dict, init=False, compare=False)
+    """By scale, the values that `base * scale` misses in the last bit: 3e-4 * 0.1 is not 3e-5."""
 
     def updates(self, value: int | str) -> int:
         return to_updates(value, self.run)
@@ -138,9 +139,10 @@ class Units:
         # A base kept in a float32 tensor may lie just below the number that was typed.
         if self.key.rpartition(".")[2] == "lr" and value > self.base * (1 + 1e-6):
             raise ConfigError(f"{value} is above the base, {self.base}; did you mean {value:g}x?")
-        ratio = value / self.base
-        neighbours = (ratio, math.nextafter(ratio, 0), math.nextafter(ratio, math.inf))
-        return next((scale for scale in neighbours if self.base * scale == value), ratio)
+        scale = value / self.base
+        if self.base * scale != value:
+            self.stated_values[scale] = value
+        return scale
 
 
 def _items(text: str) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from plans import ALIASES, curve, exactly, refused, warnings_are
+from plans import ALIASES, built, curve, exactly, refused, used, warnings_are
 
 import espsched
 from espsched.scheduler.scheduler import SCHEDULER_DICT
@@ -62,8 +62,9 @@ def test_eden_follows_icefalls_formula():
 
 @pytest.mark.parametrize("alias", ["linear", "poly", "cosdecay", "rex", "wsd", "tristage"])
 def test_past_the_end_the_last_level_is_held_exactly(alias):
-    flags = f"--lr 3e-4 --optim-scheduler {alias} --{alias}-end 1e-5 --max-steps 10"
-    assert curve(flags, steps=[10, 11, 20, 10**12]) == [1e-5] * 4
+    flags = f"--lr 3e-4 --optim-scheduler {alias} --{alias}-end 3e-5 --max-steps 10"
+    assert curve(flags, steps=[10, 11, 20, 10**12]) == [3e-5] * 4
+    assert used(built(flags)[2], 12)[10:] == [3e-5] * 2
 
 
 def test_a_late_restart_is_found_without_counting_cycles():
