@@ -12,7 +12,7 @@ from espsched.optimizer.options import OPTIMIZER_OPTIONS
 from espsched.scheduler.interface import SchedulerInterface, dynamic_import_scheduler
 from espsched.scheduler.registry import SCHEDULER_DICT, installed_aliases, look_up
 from espsched.utils.arguments import as_words, declared_by
-from espsched.utils.names import name_of
+from espsched.utils.names import flag_of, name_of
 
 SYMBOLS = (
     "n counts the updates already made. The warm-up is s + (1-s) n/W for n < W, and "
@@ -34,31 +34,27 @@ class Description(NamedTuple):
     options: list[Option]
 
 
-def _option(action: argparse.Action, flags: list[str]) -> Option:
-    kind = "|".join(map(str, action.choices or [])) or getattr(action.type, "__name__", "text")
-    is_switch = action.nargs == 0
-    default = (
-        "" if action.default is None or is_switch else " ".join(as_words(action, action.default))
-    )
+def describe_option(action: argparse.Action, skipped_prefix: str = " ") -> Option:
+    flags = [flag.replace("_", "-") for flag in action.option_strings]
+    flags = [flag for flag in flags if not flag.startswith(skipped_prefix)] or flags
     text = (action.help or "") % {**vars(action), "prog": "espsched"}
-    return Option(", ".join(flags), "switch" if is_switch else kind, default, text)
+    if action.nargs == 0:
+        return Option(", ".join(flags), "switch", "", text)
+    kind = "|".join(map(str, action.choices or [])) or getattr(action.type, "__name__", "text")
+    default = "" if action.default is None else " ".join(as_words(action, action.default))
+    return Option(", ".join(flags), kind, default, text)
 
 
 def describe_scheduler(cls: type[SchedulerInterface]) -> Description:
     text = inspect.cleandoc(cls.__doc__ or "").partition(">>>")[0]
     summary, _, rest = text.partition("\n\n")
-    long_form = f"--lr-{name_of(cls._name())}-".replace("_", "-")
-    options = [
-        _option(action, [flag for flag in flags if not flag.startswith(long_form)] or flags)
-        for action in cls._actions("lr")
-        for flags in [[flag.replace("_", "-") for flag in action.option_strings]]
-    ]
+    options = [describe_option(action, flag_of("lr", cls._name())) for action in cls._actions("lr")]
     return Description(" ".join(summary.split()), rest.strip().splitlines(), options)
 
 
 def describe_optimizer(name: str) -> Description:
     add_arguments = options_of(name)
-    options = [_option(a, list(a.option_strings)) for a in declared_by(add_arguments)]
+    options = list(map(describe_option, declared_by(add_arguments)))
     return Description(add_arguments.__doc__ or "", [], options)
 
 

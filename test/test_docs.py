@@ -1,0 +1,83 @@
+"""Every example in the README and the manual runs, and every link leads somewhere.
+
+Each page gets a fresh directory. Its `python` blocks share one namespace. `sh` blocks must
+succeed. In a `console` block, the lines under each `$ ` command must match its output, where
+`...` stands for any text. A comment on the line before a block changes that:
+`<!-- file: NAME -->` writes it to a file, and `<!-- tested in: PATH -->` leaves it to that test.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^(?:<!-- (file|tested in): (\S+) -->\n)?```(\w*)\n(.*?)^```$", re.M | re.S)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def shell(script):
+    path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+    return subprocess.run(
+        ["bash", "-e", "-c", script],
+        env={**os.environ, "PATH": path, "COLUMNS": "80"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def trimmed(text):
+    return "\n".join(line.rstrip() for line in text.strip().splitlines())
+
+
+def check_session(text):
+    for command, expected in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.M):
+        output = trimmed(shell(command).stdout)
+        pattern = ".*".join(map(re.escape, re.split(r"\n?\.\.\.\n?", trimmed(expected))))
+        assert re.fullmatch(pattern, output, re.S), f"$ {command}\n{output}"
+
+
+@each_page
+@pytest.mark.filterwarnings("ignore")
+def test_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("sys.argv", ["example.py"])
+    namespace = {"__name__": "__main__"}
+    for remark, name, language, text in BLOCK.findall(page.read_text()):
+        if remark == "file":
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text(text)
+        elif remark:
+            assert (ROOT / name).is_file()
+        elif language == "python":
+            exec(compile(text, page, "exec"), namespace)
+        elif language == "sh":
+            done = shell(text)
+            assert done.returncode == 0, text + done.stdout
+        elif language == "console":
+            check_session(text)
+
+
+@each_page
+def test_links(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [p.name for p in (ROOT / "docs").glob("*.md") if f"docs/{p.name}" not in readme] == []
+
+
+def test_the_generated_reference_is_current():
+    command = [sys.executable, ROOT / "utils" / "make_reference.py"]
+    generated = subprocess.check_output(command, text=True)
+    current = (ROOT / "docs" / "reference.md").read_text()
+    assert current == generated, "run: python utils/make_reference.py > docs/reference.md"

@@ -1,0 +1,197 @@
+"""Time `step()` beside the peers, and `espsched show` beside importing torch.
+
+The candidates take turns within one run, and each keeps its best round, so the ratios hold on a
+busy machine too. It needs the packages that utils/run_tests.sh installs.
+"""
+
+import argparse
+import importlib
+import importlib.util
+import itertools
+import math
+import platform
+import subprocess
+import sys
+import time
+import timeit
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from espnet.scheduler import pytorch as espnet_wrapper
+from espnet.scheduler import scheduler as espnet
+from torch.optim import lr_scheduler
+from transformers import get_scheduler
+
+import espsched
+
+Step = Callable[[], Any]
+
+WARMUP, TOTAL = 100, 10**9
+PLANS = {
+    "noam": f"--optim-scheduler noam --noam-warmup {WARMUP}",
+    "cosdecay": f"--optim-scheduler cosdecay --cosdecay-warmup {WARMUP}",
+    "composed": f"--optim-scheduler constant,cosdecay+exp --constant-warmup {WARMUP} "
+    f"--constant-length {WARMUP} --exp-every {TOTAL}",
+}
+
+
+def noam(n: int) -> float:
+    return min((n + 1) / WARMUP, math.sqrt(WARMUP / (n + 1)))
+
+
+def cosdecay(n: int) -> float:
+    if n < WARMUP:
+        return (n + 1) / (WARMUP + 1)
+    return (1 + math.cos(math.pi * (n - WARMUP) / (TOTAL - WARMUP))) / 2
+
+
+def composed(n: int) -> float:
+    return cosdecay(n) * 0.5 ** (max(n - WARMUP, 0) / TOTAL)
+
+
+FORMULAS = {"noam": noam, "cosdecay": cosdecay, "composed": composed}
+
+
+def optimizer_with(groups: int) -> torch.optim.Optimizer:
+    params = [{"params": [torch.zeros(1)], "lr": 0.1 / (i + 1)} for i in range(groups)]
+    return torch.optim.SGD(params)
+
+
+def ours(plan: str, optimizer: torch.optim.Optimizer) -> Any:
+    return espsched.build_scheduler(optimizer, PLANS[plan], max_steps=TOTAL)
+
+
+def floor(plan: str, optimizer: torch.optim.Optimizer) -> Step:
+    """A bare loop that writes one product into each group, with no formula and no check."""
+    groups, scale = optimizer.param_groups, 0.5
+    bases = [group["lr"] for group in groups]
+
+    def step() -> None:
+        for group, base in zip(groups, bases):  # noqa: B905
+            group["lr"] = base * scale
+
+    return step
+
+
+def sequential(plan: str, optimizer: torch.optim.Optimizer) -> Step:
+    ramp = lr_scheduler.LinearLR(optimizer, 1 / (WARMUP + 1), total_iters=WARMUP)
+    rest = (
+        lr_scheduler.CosineAnnealingLR(optimizer, TOTAL - WARMUP)
+        if plan == "cosdecay"
+        else lr_scheduler.LambdaLR(optimizer, lambda n: FORMULAS[plan](n + WARMUP))
+    )
+    return lr_scheduler.SequentialLR(optimizer, [ramp, rest], [WARMUP]).step
+
+
+def transformers(plan: str, optimizer: torch.optim.Optimizer) -> Step | None:
+    name = {"noam": "inverse_sqrt", "cosdecay": "cosine"}.get(plan)
+    return get_scheduler(name, optimizer, WARMUP, TOTAL).step if name else None
+
+
+def timm(plan: str, optimizer: torch.optim.Optimizer) -> Step | None:
+    if plan != "cosdecay":
+        return None
+    if "timm" not in sys.modules and (spec := importlib.util.find_spec("timm")):
+        # Its __init__ imports torchvision, which the schedulers do not need.
+        sys.modules["timm"] = importlib.util.module_from_spec(spec)
+    cosine = importlib.import_module("timm.scheduler").CosineLRScheduler
+    return counting(cosine(optimizer, TOTAL, warmup_t=WARMUP, t_in_epochs=False).step_update)
+
+
+def espnet1(plan: str, optimizer: torch.optim.Optimizer) -> Step | None:
+    args = argparse.Namespace(lr_noam_warmup=WARMUP, lr_cosine_warmup=0, lr_cosine_total=TOTAL)
+    cls = {"noam": espnet.NoamScheduler, "cosdecay": espnet.CyclicCosineScheduler}.get(plan)
+    return cls and counting(espnet_wrapper.PyTorchScheduler([cls("lr", args)], optimizer).step)
+
+
+def counting(step: Callable[[int], Any]) -> Step:
+    """Supply the update count from C, so that the peer is not charged for a Python wrapper."""
+    return partial(next, map(step, itertools.count(1)))
+
+
+CANDIDATES: dict[str, Callable[[str, torch.optim.Optimizer], Step | None]] = {
+    "espsched": lambda plan, optimizer: ours(plan, optimizer).step,
+    "floor": floor,
+    "LambdaLR": lambda plan, optimizer: lr_scheduler.LambdaLR(optimizer, FORMULAS[plan]).step,
+    "SequentialLR": sequential,
+    "transformers": transformers,
+    "timm": timm,
+    "ESPnet": espnet1,
+}
+
+
+def best_times(jobs: dict[str, Step], calls: int, rounds: int) -> dict[str, float]:
+    times = dict.fromkeys(jobs, math.inf)
+    for _, (name, job) in itertools.product(range(rounds), jobs.items()):
+        times[name] = min(
+            times[name], timeit.Timer(job, timer=time.perf_counter).timeit(calls) / calls
+        )
+    return times
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |")
+
+
+def print_header(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
+
+
+def time_steps(rounds: int) -> None:
+    peers = list(CANDIDATES)[1:]
+    print_header("plan", "groups", "µs", *(f"of {peer}" for peer in peers))
+    for plan, groups in itertools.product(PLANS, (1, 2, 50, 500)):
+        steps = {name: make(plan, optimizer_with(groups)) for name, make in CANDIDATES.items()}
+        jobs = {name: step for name, step in steps.items() if step}
+        best_times(jobs, WARMUP + 10, 1)  # All are timed after the warm-up.
+        times = best_times(jobs, max(10, 2000 // groups), rounds)
+        ratios = (f"{times['espsched'] / times[p]:.3f}" if p in times else "" for p in peers)
+        print_row(plan, groups, f"{times['espsched'] * 1e6:.2f}", *ratios)
+
+
+def time_positions(rounds: int) -> None:
+    jobs: dict[str, dict[str, Step]] = {"step": {}, "jump": {}, "build and resume": {}}
+    for n in (10, 10**9):
+        stepping, jumping = (ours("noam", optimizer_with(2)) for _ in range(2))
+        stepping.step(n)
+        state = stepping.state_dict()
+        jobs["step"][str(n)] = stepping.step
+        jobs["jump"][str(n)] = partial(jumping.step, n)
+        jobs["build and resume"][str(n)] = partial(
+            lambda state: ours("noam", optimizer_with(2)).load_state_dict(state), state
+        )
+    print_header("noam, 2 groups", "µs at update 10", "at 10⁹, as a ratio")
+    for name, pair in jobs.items():
+        early, late = best_times(pair, 5 if "build" in name else 200, rounds).values()
+        print_row(name, f"{early * 1e6:.2f}", f"{late / early:.2f}")
+
+
+def time_show(rounds: int) -> None:
+    show = ["-m", "espsched", "show", *PLANS["cosdecay"].split(), "--max-steps", str(TOTAL)]
+    jobs: dict[str, Step] = {
+        name: partial(subprocess.run, [sys.executable, *words], check=True, capture_output=True)
+        for name, words in {"show": show, "torch": ["-c", "import torch"]}.items()
+    }
+    times = best_times(jobs, 1, rounds)
+    print_header("`espsched show`, 10⁹ updates", "`import torch`", "ratio")
+    print_row(*(f"{t:.3f} s" for t in times.values()), f"{times['show'] / times['torch']:.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=40, help="Turns that each candidate gets.")
+    rounds = parser.parse_args().rounds
+    warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
+    print(f"Python {platform.python_version()}, torch {torch.__version__}, {platform.machine()}")
+    time_steps(rounds)
+    time_positions(rounds)
+    time_show(max(1, rounds // 5))
+
+
+if __name__ == "__main__":
+    main()
