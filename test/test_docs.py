@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -49,7 +50,7 @@ def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("sys.argv", ["example.py"])
-    namespace = {"__name__": "__main__"}
+    monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
     for remark, name, language, text in BLOCK.findall(page.read_text()):
         if remark == "file":
             Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -57,7 +58,7 @@ def test_examples(page, tmp_path, monkeypatch):
         elif remark:
             assert (ROOT / name).is_file()
         elif language == "python":
-            exec(compile(text, page, "exec"), namespace)
+            exec(compile(text, page, "exec"), vars(module))
         elif language == "sh":
             done = shell(text)
             assert done.returncode == 0, text + done.stdout

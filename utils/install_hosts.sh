@@ -7,7 +7,7 @@ set -euo pipefail
 
 venv=$(python -c 'import sys; print(sys.prefix if sys.prefix != sys.base_prefix else "")')
 if [ -z "${venv}" ]; then
-    echo "$0: no virtual environment is active; run '. utils/setup_venv.sh' first." >&2
+    echo "$0: no virtual environment is active; run '. utils/setup_venv.sh plot' first." >&2
     exit 2
 fi
 

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Makes the project's virtual environment, once, and puts it first on PATH.
 #
-#   . utils/setup_venv.sh [EXTRA...]    # the extras of setup.cfg; `plot` is always installed
+#   . utils/setup_venv.sh EXTRA[,EXTRA...]    # extras of setup.cfg; `plot` is always installed
 #
 # ESPSCHED_VENV moves the environment; PYTHON chooses the interpreter that makes it.
 
@@ -16,7 +16,7 @@ espsched_setup_venv() {
         echo "Making a virtual environment in $venv" >&2
         "${PYTHON:-python3}" -m venv "$venv" || return
     fi
-    for extra in plot "$@"; do
+    for extra in plot "$1"; do
         stamp=$venv/.installed-$extra
         if ! cmp -s "$root/setup.cfg" "$stamp"; then
             echo "Installing espsched[$extra]" >&2
@@ -28,8 +28,4 @@ espsched_setup_venv() {
     export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
 }
 
-if [ $# -gt 0 ] && [ "${1#-}" != "$1" ]; then
-    espsched_setup_venv  # Sourced without arguments, "$@" holds the caller's own flags.
-else
-    espsched_setup_venv "$@"
-fi
+espsched_setup_venv "$1"

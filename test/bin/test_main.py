@@ -45,6 +45,6 @@ def test_a_module_in_the_working_directory_is_found(tmp_path):
         "    def scale(self, n_iter): return 0.5\n"
     )
     program = "from espsched.bin.main import main; main()"
-    flags = "values --lr 1 --optim-scheduler mine:Half --at 0".split()
+    flags = ["values", "--lr", "1", "--optim-scheduler", "mine:Half", "--at", "0"]
     command = [sys.executable, "-I", "-c", program, *flags]
     assert subprocess.check_output(command, cwd=tmp_path, text=True) == "step,lr\n0,0.5\n"

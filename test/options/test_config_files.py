@@ -1,5 +1,6 @@
 import argparse
 import codecs
+import shlex
 
 import pytest
 from hypothesis import given
@@ -156,8 +157,7 @@ def test_a_written_config_keeps_the_users_words(read):
         def scale(self, n_iter):
             return 1
 
-    flags = "--optim-scheduler odd+wsd --wsd-warmup 10% --epochs 2 --group 'a=*.b,[c]#'".split(" ")
-    flags[-1] = flags[-1].strip("'")
+    flags = shlex.split("--optim-scheduler odd+wsd --wsd-warmup 10% --epochs 2 --group a=*.b,[c]#")
     flags += ["--odd-pair", "1/2", "--odd-motto", "no: #\t'é'\nlr: 5", "--odd-slow"]
     text = config_text(flags, espsched.Run(200, 100, 64))
     assert "wsd-warmup: 10%  # 20 updates\n" in text and "# tokens-per-step: 64" in text

@@ -15,7 +15,10 @@ expressions = st.recursive(
     lambda inner: st.builds(
         str.format,
         st.sampled_from(
-            [f"({{}} {sign} {{}})" for sign in "+ - * / // % < >= == and or".split()]
+            [
+                f"({{}} {sign} {{}})"
+                for sign in ["+", "-", "*", "/", "//", "%", "<", ">=", "==", "and", "or"]
+            ]
             + ["(-{})", "cos({})", "floor({})", "max({}, {})", "({} if {} else {})"]
             + ["({} < {} <= {})"]
         ),
