@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import configargparse
 
+from espsched.lm.options import add_arguments as add_train_arguments
 from espsched.options.parse import read_args, split_flags
 from espsched.options.plan import Plan
 from espsched.options.settings import Setting, scan
@@ -103,14 +104,11 @@ def read_plan(
         converted = _converted(last["like"].word(), source, _run_on(settings), fallback)
     elif "from" in last and "ignore_unknown" not in last:
         raise ConfigError("--from has no effect without --like FILE.")
-    has_config = any(name in last for name in CONFIG_FLAGS)
-    wants_help = "help" in last or "-h" in argv
-    args = read_args(
-        _with_flags_on_line(parser, last) if has_config and not wants_help else parser,
-        [*converted, *argv],
-        skip_foreign_keys=True,
-        ignore_unknown="ignore_unknown" in last,
-    )
+    reader, words = parser, [*converted, *argv]
+    if any(name in last for name in CONFIG_FLAGS) and "help" not in last and "-h" not in argv:
+        reader = _with_flags_on_line(parser, last)
+        words[:0] = _pass_over_train_keys(reader, last)
+    args = read_args(reader, words, skip_foreign_keys=True, ignore_unknown="ignore_unknown" in last)
     for action in parser._actions:
         vars(args).setdefault(action.dest, action.default)
     return Plan(args)
@@ -126,6 +124,18 @@ def _with_flags_on_line(
         if not flags or "-o" in flags or any(name_of(flag) in names for flag in flags):
             lean._add_action(action)
     return lean
+
+
+def _pass_over_train_keys(parser: argparse.ArgumentParser, on_line: Container[str]) -> list[str]:
+    """Make `espsched train`'s own keys known, so that its configs get no note about them.
+
+    They become spellings of one switch. Return it for the line, where it beats any file's value.
+    """
+    train = argparse.ArgumentParser(add_help=False)
+    add_train_arguments(train)
+    flags = [flag for flag in train._option_string_actions if name_of(flag) not in on_line]
+    parser.add_argument("--train-keys", *flags, action="store_true")
+    return ["--train-keys"]
 
 
 def words_of_plan(text: str) -> list[str]:

@@ -53,3 +53,12 @@ def test_a_training_config_does_not_set_the_commands_own_flags(tmp_path):
     (tmp_path / "train.yaml").write_text("lr: 0.5\nformat: wav\nlike: true\nat: home\n")
     result = espsched(f"values --config {tmp_path / 'train.yaml'} --at 0")
     assert result.out == "step,lr\n0,0.5\n" and "format, like" in result.err
+
+
+def test_only_keys_that_are_not_trains_get_a_note(tmp_path):
+    (tmp_path / "a.yaml").write_text("lr: 0.5\nbatch-size: 8\naccum_grad: 2\ndevice:\n")
+    line = f"values --config {tmp_path / 'a.yaml'} --at 0"
+    assert espsched(line) == (0, "step,lr\n0,0.5\n", "")
+    assert "--accum-grad is not an option" in espsched(f"{line} --accum-grad 2").err
+    (tmp_path / "a.yaml").write_text("seed: 1\nmodel: big\n")
+    assert "skipped, as not espsched's: model." in espsched(line).err
