@@ -10,9 +10,10 @@ from espsched.options.plan import Plan
 from espsched.preview.figure import save_figure
 from espsched.preview.panels import plan_panels
 from espsched.preview.planned import Planned
+from espsched.scheduler.registry import SCHEDULER_DICT
 
 RUN = "--lr 1e-3 --max-steps 10k --steps-per-epoch 1000"
-# Each alias, the expression that shows it best, and its options.
+# The expression and options that show a schedule best. Any other is drawn with its defaults.
 EXAMPLES = {
     "none": "none",
     "constant": "constant --constant-warmup 10%",
@@ -51,8 +52,14 @@ Every built-in schedule, in a run of `{RUN}`.
 """
 
 
+def aliases() -> list[str]:
+    """Return every built-in, those with an example first."""
+    built_in = [alias for alias, path in SCHEDULER_DICT.items() if path.startswith("espsched.")]
+    return [*EXAMPLES, *sorted(set(built_in) - set(EXAMPLES))]
+
+
 def flags_of(alias: str) -> str:
-    return f"--optim-scheduler {EXAMPLES[alias]}"
+    return f"--optim-scheduler {EXAMPLES.get(alias, alias)}"
 
 
 def draw(alias: str, path: Path) -> None:
@@ -62,7 +69,7 @@ def draw(alias: str, path: Path) -> None:
 
 def page() -> str:
     sections = [INTRODUCTION]
-    for alias in EXAMPLES:
+    for alias in aliases():
         remark = "\nA preview assumes that `plateau` never drops.\n" * (alias == "plateau")
         picture = f"![The curve of {alias}](images/gallery/{alias}.png)"
         sections.append(f"## {alias}\n\n`{flags_of(alias)}`\n\n{picture}\n{remark}")
@@ -73,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("docs", nargs="?", type=Path, default=Path(__file__).parents[1] / "docs")
     docs = parser.parse_args().docs
-    for alias in EXAMPLES:
+    for alias in aliases():
         draw(alias, docs / "images" / "gallery" / f"{alias}.png")
     (docs / "gallery.md").write_text(page(), encoding="utf-8")
     raise SystemExit(

@@ -11,13 +11,19 @@ gallery = runpy.run_path(str(ROOT / "utils" / "make_gallery.py"))
 
 def test_the_gallery_has_every_built_in_and_is_up_to_date():
     built_in = {alias for alias, path in SCHEDULER_DICT.items() if path.startswith("espsched.")}
-    assert set(gallery["EXAMPLES"]) == built_in, "add an example to utils/make_gallery.py"
-    assert (ROOT / "docs" / "gallery.md").read_text() == gallery["page"]()
-    assert {path.stem for path in (ROOT / "docs" / "images" / "gallery").iterdir()} == built_in
+    advice = "run utils/make_gallery.py"
+    assert (ROOT / "docs" / "gallery.md").read_text() == gallery["page"](), advice
+    pictures = {path.stem for path in (ROOT / "docs" / "images" / "gallery").iterdir()}
+    assert pictures == built_in, advice
+
+
+def test_a_schedule_without_an_example_is_shown_with_its_defaults(monkeypatch):
+    monkeypatch.delitem(gallery["EXAMPLES"], "rex")
+    assert "## rex\n\n`--optim-scheduler rex`\n" in gallery["page"]()
 
 
 def test_every_example_shows_its_schedule(tmp_path):
-    for alias in gallery["EXAMPLES"]:
+    for alias in gallery["aliases"]():
         [curve] = Planned.of(Plan(f"{gallery['RUN']} {gallery['flags_of'](alias)}")).curves
         assert alias in [leaf.alias for leaf in curve.scheduler._leaves()]
     gallery["draw"]("wsd", tmp_path / "wsd.png")
