@@ -41,6 +41,8 @@ def configure_optimizers(module: Any, args: Flags, monitor: str = "val_loss") ->
         scheduler = build_scheduler(optimizer, plan.args, **sizes)
     count_real_updates(scheduler)
     if trainer is not None:
+        if trainer.global_step and module.automatic_optimization and not trainer.ckpt_path:
+            scheduler.step(trainer.global_step)  # A second `fit` goes on with the Trainer's run.
         others = [callback for callback in trainer.callbacks if type(callback) is not _MetricFeed]
         # First, so that a checkpoint made after a validation holds what was observed in it.
         trainer.callbacks = [_MetricFeed(scheduler, monitor)] * scheduler.observes + others

@@ -221,3 +221,11 @@ def test_the_package_under_its_other_name(make, rates):
 
     make(pytorch_lightning).fit(Old(PLATEAU), loader(), loader(2))
     assert rates == HALVED
+
+
+def test_a_second_fit_goes_on_instead_of_starting_over(make, rates):
+    trainer, module = make(max_epochs=2), Module("--optim-scheduler linear")
+    trainer.fit(module, loader())
+    trainer.fit_loop.max_epochs = 4
+    trainer.fit(module, loader())
+    assert rates[6:] == pytest.approx([0.01 * (1 - n / 12) for n in range(6, 12)])
