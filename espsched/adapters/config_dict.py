@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
 
@@ -68,6 +69,8 @@ def _value(config: Mapping[str, Any], key: str) -> Any:
     if _DEFAULTS[key] is None:
         nearest = did_you_mean(key, others).replace("Did you mean", "Is it misspelt as")
         raise ConfigError(f"is missing, and has no default.{nearest}")
+    if key not in config and (slips := get_close_matches(key, others, cutoff=0.9)):
+        warn(f"config[{slips[0]!r}] is not read, and {key} is {_DEFAULTS[key]!r}. Is it misspelt?")
     return _DEFAULTS[key]
 
 

@@ -122,3 +122,10 @@ def test_only_the_rate_and_the_length_are_required():
 def test_a_mistake_names_its_key(key, value, message):
     with pytest.raises(ConfigError, match=rf"config\['{key}'\]: .*{message}"):
         build(**{key: value})
+
+
+def test_a_misspelt_optional_key_warns():
+    config = {"learning_rate": 1, "max_steps": 9, "warmup_ratio": 0.1, "min_lr": 0}
+    espsched.set_schedule(torch.nn.Linear(1, 1), config)
+    with pytest.warns(ScheduleWarning, match="'warmup_step'.* warmup_steps is 0"):
+        espsched.set_schedule(torch.nn.Linear(1, 1), config | {"warmup_step": 3})
