@@ -29,6 +29,7 @@ _STYLE = {
 }
 _SHORT = 0.03  # A first phase below this share of the run gets a close-up.
 _FEW_ROWS = 80
+_DEEPEST = 1e-7  # of the peak, on a log scale: a long cosine's last updates would flatten the rest.
 
 
 @dataclass
@@ -117,7 +118,8 @@ def _draw(figure: Any, panels: list[Panel], steps_per_epoch: int | None, log_sca
         axes.xaxis.set_major_formatter(lambda update, _: compact(update))
     if steps_per_epoch:
         conversions = (lambda n: n / steps_per_epoch, lambda epochs: epochs * steps_per_epoch)
-        epochs = grid[-1][-1].secondary_xaxis(-0.27, functions=conversions)
+        epochs = grid[-1][-1].secondary_xaxis("bottom", functions=conversions)
+        epochs.spines["bottom"].set_position(("outward", 34))
         epochs.set_xlabel("epoch")
         epochs.xaxis.set_major_formatter(lambda epoch, _: compact(epoch))
 
@@ -211,6 +213,8 @@ def _scale_values(axes: Any, panel: Panel, log_scale: bool) -> None:
         axes.margins(y=0.1)
         if low <= 0:
             note(f"{panel.name} reaches 0, which a log scale cannot show.")
+        if axes.get_ylim()[0] < high * _DEEPEST:
+            axes.set_ylim(high * _DEEPEST, high * 8)
         bottom, top = axes.get_ylim()
         is_narrow = top < 10 * bottom
         axes.yaxis.set_minor_formatter(lambda value, _: f"{value:.3g}" if is_narrow else "")

@@ -87,3 +87,17 @@ def test_without_matplotlib_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     result = espsched(f"plot {WSD} -o {tmp_path / 'a.png'}")
     assert result.status == 2 and "espsched[plot]" in result.err
+
+
+def test_a_log_scale_is_not_spent_on_a_cosines_last_updates(plot):
+    _, [axes] = plot("--lr 1 --optim-scheduler cosdecay --max-steps 1M --log-scale")
+    assert axes.get_ylim()[0] == pytest.approx(1e-7)
+
+
+def test_the_epoch_axis_stays_in_the_picture_under_a_tall_legend(plot):
+    overlays = " ".join(f"--vs '--optim-scheduler poly --poly-power {n} --lr 0.01'" for n in (2, 3))
+    _, [axes] = plot(f"{WSD} --steps-per-epoch 100 {overlays}")
+    axes.figure.draw_without_rendering()
+    [epochs] = axes.child_axes
+    label, above = (each.xaxis.label.get_window_extent() for each in (epochs, axes))
+    assert label.y0 >= 0 and epochs.spines["bottom"].get_window_extent().y1 <= above.y0
