@@ -7,7 +7,7 @@ from espsched.preview.check.report import check
 from espsched.preview.logs.files import stated_run
 from espsched.preview.logs.log import read_log
 from espsched.preview.planned import Planned
-from espsched.utils.errors import located
+from espsched.utils.errors import located, note
 from espsched.utils.units import duration, to_updates
 
 
@@ -36,4 +36,7 @@ def main(argv: list[str]) -> int:
     log = read_log(args.log_path, keys, args.step_column, common.named_columns(args, keys))
     report = check(planned, log, args.count_from, since)
     print("\n".join(report.lines))
+    is_constant = all(curve.scheduler.alias == "none" for curve in planned.curves)
+    if is_constant and not report.matches and not args.like:
+        note("the plan has no scheduler. If the run had one, give its flags or --config.")
     return int(not report.matches)

@@ -187,3 +187,9 @@ def test_the_work_grows_with_the_log_and_no_faster(tmp_path, monkeypatch):
     result = check(tmp_path, rows, f"{PLAN} --max-steps 50k")
     assert "restarted at update 30001," in causes_in(result)[0]
     assert len(calls) < 4 * len(rows)
+
+
+def test_a_mismatch_with_no_plan_says_so(tmp_path):
+    rows = [(n, noam(n)) for n in range(100)]
+    assert "the plan has no scheduler" in check(tmp_path, rows, "").err
+    assert check(tmp_path, rows, f"{PLAN} --lr 1").err == ""
