@@ -8,6 +8,7 @@ from typing import NoReturn
 import configargparse
 
 from espsched.lm.options import add_arguments as add_train_arguments
+from espsched.options.config_file import read_config
 from espsched.options.parse import read_args, split_flags
 from espsched.options.plan import Plan
 from espsched.options.settings import Setting, scan
@@ -18,11 +19,15 @@ from espsched.utils.names import name_of
 from espsched.utils.units import Run
 
 _RUN_FLAGS = ("max_steps", "epochs", "steps_per_epoch", "tokens_per_step")
+_FOREIGN_KEYS = {
+    *("lr_scheduler", "lr_scheduler_type", "learning_rate", "sched"),
+    *("scheduler_conf", "optim_conf", "transformer_lr"),
+}
 
 
 class _CommandParser(configargparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise ConfigError(f"{message}. --help lists the flags.")
+        raise ConfigError(f"{message.removesuffix('.')}. --help lists the flags.")
 
 
 def command_parser(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -104,6 +109,8 @@ def read_plan(
         converted = _converted(last["like"].word(), source, _run_on(settings), fallback)
     elif "from" in last and "ignore_unknown" not in last:
         raise ConfigError("--from has no effect without --like FILE.")
+    elif "ignore_unknown" not in last:
+        _refuse_foreign_schedule(settings)
     reader, words = parser, [*converted, *argv]
     if any(name in last for name in CONFIG_FLAGS) and "help" not in last and "-h" not in argv:
         reader = _with_flags_on_line(parser, last)
@@ -112,6 +119,20 @@ def read_plan(
     for action in parser._actions:
         vars(args).setdefault(action.dest, action.default)
     return Plan(args)
+
+
+def _refuse_foreign_schedule(line: list[Setting]) -> None:
+    """With their keys skipped, any two of another framework's configs would look the same."""
+    paths = [word for s in line if s.name in CONFIG_FLAGS for word in s.words or ()]
+    if not all(map(os.path.isfile, paths)):
+        return  # A pipe can be read only once.
+    keys = [setting for path in paths for setting in read_config(path)]
+    foreign = [setting for setting in keys if setting.name in _FOREIGN_KEYS and setting.words]
+    if foreign and not any(s.name in ("optim_scheduler", "schedulers") for s in line + keys):
+        raise ConfigError(
+            f"{foreign[0].place} is not espsched's, and no scheduler is chosen. Give another "
+            f"framework's config as --like {foreign[0].source}, or add --optim-scheduler."
+        )
 
 
 def _with_flags_on_line(

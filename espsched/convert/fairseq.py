@@ -46,6 +46,9 @@ def read(config: Section, recipe: Recipe) -> None:
 
 def _fill_in_defaults(config: Section, recipe: Recipe) -> None:
     """Add what references may point to, and `max_update` as the command line would."""
+    for key in ("optimizer", "lr_scheduler"):
+        if isinstance(name := config.data.get(key), str) and name.isidentifier():
+            config.data[key] = {"_name": name}  # A bare name chooses that type, with its defaults.
     given = config.data["optimization"] = config.section("optimization").data
     given.setdefault("lr", [0.25])
     if given.get("max_update", 0) in (0, "???"):

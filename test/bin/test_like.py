@@ -60,3 +60,40 @@ def test_inside_quoted_lines(tmp_path):
 def test_mistakes(flags, said):
     result = espsched(f"values {flags}")
     assert result.status == 2 and said in result.err
+
+
+def test_a_foreign_config_is_not_taken_for_one_of_ours(tmp_path):
+    (tmp_path / "other.yaml").write_text("lr_scheduler:\n  _name: cosine\n")
+    result = espsched("diff other.yaml sft.yaml --max-steps 6")
+    assert result.status == 2 and "other.yaml:1" in result.err and "--like other.yaml" in result.err
+    assert rates(f"--config sft.yaml {FLAGS} --max-steps 6") == RATES
+
+
+FAIRSEQ = "optimization: {lr: [5e-4], max_update: 200}\n"
+FAIRSEQ += "optimizer: adam\nlr_scheduler: inverse_sqrt\n"
+
+
+def test_fairseq_takes_a_bare_name_for_a_section(tmp_path):
+    (tmp_path / "mt.yaml").write_text(FAIRSEQ)  # The default warm-up is 4000 updates from 0.
+    assert rates("--like mt.yaml --at 0,2000,16000") == pytest.approx([0, 2.5e-4, 2.5e-4])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "08:00 | INFO | train_inner | epoch 001:  7 / 9 loss=3.1, num_updates=%d, lr=%g, wall=9",
+        '[2024-01-01][train_inner][INFO] - {"update": 0.5, "num_updates": "%d", "lr": "%g"}',
+        '{"ups": "2", "num_updates": "%d", "lr": "%g", "gnorm": "1"}',
+    ],
+)
+@pytest.mark.parametrize("lag", [0, 1])
+def test_fairseqs_own_log_holds_the_coming_updates_rate(tmp_path, line, lag):
+    (tmp_path / "mt.yaml").write_text(FAIRSEQ)
+    lines = [line % (n, 5e-4 * (n - lag) / 4000) for n in range(50, 201, 50)]
+    if "INFO" in line:
+        lines = ["2024-01-01 | INFO | fairseq_cli.train | lr=1, step 3", *lines]
+        lines.append(lines[-1].partition("e-05")[0])  # The last line is still being written.
+    (tmp_path / "train.log").write_text("\n".join(lines))
+    result = espsched("check train.log --like mt.yaml")
+    assert result.status == lag and "4 rows" in result.out
+    assert ("late by 1 update" in result.out) == bool(lag)

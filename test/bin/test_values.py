@@ -62,3 +62,7 @@ def test_only_keys_that_are_not_trains_get_a_note(tmp_path):
     assert "--accum-grad is not an option" in espsched(f"{line} --accum-grad 2").err
     (tmp_path / "a.yaml").write_text("seed: 1\nmodel: big\n")
     assert "skipped, as not espsched's: model." in espsched(line).err
+
+
+def test_a_message_has_no_double_full_stop():
+    assert "500Mtok. --help" in espsched("values --at x").err

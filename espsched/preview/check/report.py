@@ -131,5 +131,5 @@ def _other_counting(log: Log, first_step: int, rates: Verdict) -> Iterator[str]:
         yield "transformers 4.46 logged the next update's rate; for such a log give --count-from 0."
     elif first_step:
         yield "If step N is meant to hold the rate that follows N updates, give --count-from 0."
-    elif rates.rows.updates[-1] == rates.planned.run.max_steps:
+    elif log.table.writer != "fairseq" and rates.rows.updates[-1] == rates.planned.run.max_steps:
         yield "If step N is meant to hold the rate of the Nth update, give --count-from 1."

@@ -23,6 +23,8 @@ def counting_of(table: Table, steps: Sequence[int], max_steps: int | None) -> Co
         return Counting(1, "as transformers does")
     if table.writer == "Lightning" or any(map(is_lightning, table.names)):
         return Counting(0, "as Lightning does")
+    if table.writer == "fairseq" or {"ups", "gnorm"} <= table.names.keys():
+        return Counting(0, "since fairseq logs the rate of the coming update")
     first, last = min(steps), max(steps)
     if first == 0:
         return Counting(0, "since it has a step 0")

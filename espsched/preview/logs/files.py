@@ -8,6 +8,7 @@ from pathlib import Path
 
 from espsched.preview.logs.csv_log import read_csv
 from espsched.preview.logs.events import is_event_file, read_events
+from espsched.preview.logs.fairseq_log import is_from_fairseq, read_fairseq
 from espsched.preview.logs.json_log import looks_like_json, read_json
 from espsched.preview.logs.table import Table
 from espsched.utils.errors import ConfigError
@@ -43,6 +44,8 @@ def read_table(path: str, keep: Callable[[str], bool], is_step: Callable[[str], 
         raise ConfigError(f"{table.path}: is empty.")
     if looks_like_json(text):
         read_json(text, table)
+    elif is_from_fairseq(text):
+        read_fairseq(text, table)
     else:
         read_csv(text, table, is_step)
     return table
