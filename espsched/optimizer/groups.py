@@ -57,6 +57,13 @@ def parameter_groups(
     for parameter, *place in zip(parameters, owners, depths, spared, strict=True):
         members.setdefault((place[0], place[1], bool(place[2])), []).append(parameter.value)
     all_groups = [NamedGroup(DEFAULT_GROUP, [], {}), *groups]
+    for number, named_group in enumerate(groups, 1):
+        decays = any(owner == number and not is_spared for owner, _, is_spared in members)
+        if named_group.bases.get("weight_decay") and not decays:
+            raise ConfigError(
+                f"--{named_group.name}-weight-decay has no effect: --no-decay {','.join(no_decay)} "
+                "spares the whole group. Give --no-decay none, or patterns that leave it out."
+            )
     result = []
     for owner, depth, is_spared in sorted(members):
         name, _, own = all_groups[owner]

@@ -70,7 +70,7 @@ def groups_of(plan: Plan, named: Iterable[tuple[str, Any]]) -> list[dict[str, An
 def _named(model: Any) -> list[tuple[str, Any]]:
     if hasattr(model, "named_parameters"):
         return list(model.named_parameters(remove_duplicate=False))
-    items = list(model) if isinstance(model, Iterable) else [model]
+    items = list(model) if isinstance(model, Iterable) and not hasattr(model, "grad") else [model]
     named = [item if isinstance(item, tuple) else ("", item) for item in items]
     if not all(hasattr(parameter, "requires_grad") for _, parameter in named):
         raise ConfigError(
@@ -102,8 +102,7 @@ def build_scheduler(
         from espsched.scheduler.pytorch import PyTorchScheduler as wrapper
 
     run = plan.run(max_steps, steps_per_epoch, tokens_per_step)
-    stated = {key: value for key, value in plan.numbers.items() if plan.given(key)}
-    bases = Bases(optimizer, stated)
+    bases = Bases(optimizer, plan.numbers.get("lr") if plan.given("lr") else None)
     refuse_unused_flags(plan, optimizer, bases)
     provenance = provenance_of(optimizer)
     keys = list(plan.table.schedulers)
@@ -115,6 +114,7 @@ def build_scheduler(
         blend = None if blend is None else to_updates(blend, run)
     sizes = {flag_of(name): str(size) for name, size in asdict(run).items() if size}
     flags = provenance.flags | sizes
+    bases.clear_leftovers(optimizer.param_groups)
     return wrapper(schedulers, optimizer, resume_blend=blend, _bases=bases, _flags=flags)
 
 

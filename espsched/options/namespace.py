@@ -10,7 +10,7 @@ from espsched.options.table import CHOOSERS, Table
 from espsched.utils.arguments import appends, defaults_of, from_text
 from espsched.utils.errors import ConfigError, located
 from espsched.utils.names import name_of
-from espsched.utils.numbers import boolean
+from espsched.utils.numbers import boolean, count
 
 
 def fill(args: argparse.Namespace, settings: list[Setting], table: Table, host: Host) -> None:
@@ -24,12 +24,18 @@ def fill(args: argparse.Namespace, settings: list[Setting], table: Table, host: 
         if owner and str(getattr(args, owner.dest, None)) != str(_typed_default(owner))
     }
     words: dict[str, list[str]] = {}
+    spelt_in_file: dict[tuple[str, str], Setting] = {}
     stood_in_for = {owner: table.by_dest[dest] for dest, owner in owners.items() if owner}
     by_name = {name: stood_in_for.get(own) for name, own in host.by_name.items()} | table.by_name
     for setting in settings:
         action = by_name.get(setting.name)
         if action is None or action.dest == "config":
             continue
+        twin = spelt_in_file.setdefault((setting.source, action.dest), setting)
+        if setting.line and twin.name != setting.name:
+            raise ConfigError(
+                f"{setting.place} is given twice: {twin.place} is the same. Keep one."
+            )
         if setting.source == DEFAULTS:
             vars(args).pop(setting.spelling, None)
         given.pop(action.dest, None)
@@ -57,7 +63,9 @@ def _apply(
     flag = next((f for f in action.option_strings if name_of(f) == setting.name), None)
     if words is None and action.default is None:
         setattr(args, action.dest, None)
-    elif words is None or not words and setting.line:
+    elif isinstance(action, argparse._CountAction) and words:
+        setattr(args, action.dest, count(words))
+    elif words is None or not words and setting.line and action.nargs != "*":
         raise ConfigError("has no value. Give one, or remove the line.")
     elif action.nargs == 0 and words and not boolean(words):
         is_plain = isinstance(action.const, bool | None)
@@ -78,5 +86,6 @@ def store_choices(args: argparse.Namespace, choices: Choices, paths: list[str]) 
         "group": [f"{name}={','.join(patterns)}" for name, patterns in choices.groups.items()],
         "config": paths,
     }
+    getattr(args, RECORD)["lr"] = chosen["lr"]
     theirs = getattr(args, RECORD)["theirs"]
     vars(args).update({dest: value for dest, value in values.items() if dest not in theirs})

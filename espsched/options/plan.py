@@ -13,16 +13,18 @@ from espsched.options.parse import read_args
 from espsched.options.settings import RECORD, Setting, from_mapping
 from espsched.options.table import CHOOSERS, Chosen, Table
 from espsched.options.unknown import mistake_in
+from espsched.scheduler.assemble import Factor, assemble
 from espsched.scheduler.bases import split_key, zero_base
 from espsched.scheduler.checks import ceiling_of, check_ahead, checked_scale, stated_values
-from espsched.scheduler.compose import Factor, assemble
 from espsched.scheduler.context import Context, Phase
 from espsched.scheduler.interface import SchedulerInterface
-from espsched.utils.arguments import as_words, checked_type, defaults_of, from_python
+from espsched.utils.arguments import appends, as_words, checked_type, defaults_of, from_python
 from espsched.utils.errors import ConfigError, located
 from espsched.utils.names import attribute_of, flag_of, name_of
 from espsched.utils.run_flags import run_of
 from espsched.utils.units import Run, to_value
+
+_OFF_AT_ZERO = ("max_steps", "epochs", "steps_per_epoch", "layer_decay", "max_grad_norm")
 
 Flags = argparse.Namespace | str | list[str] | Mapping[str, Any]
 
@@ -97,24 +99,30 @@ class Plan:
         )
 
     def _read_choices(self, optimizer: str) -> Choices:
-        values = {
-            dest: self._attribute(dest) for dest in ("schedulers", "group", "optim_scheduler")
-        }
-        values["optim"] = self._attribute("optim", "opt")
-        if values["optim_scheduler"] == "none" and (
-            not self._record or "schedulers" in self.theirs
-        ):
-            del values["optim_scheduler"]  # Only a default, which must not beat lr=... .
-        return Choices.of(choosers_in(values), optimizer)
+        order = ["schedulers", "optim_scheduler", "group"]
+        # Both can name lr's scheduler. The one that is as it was parsed, or a default, gives way.
+        if self._attribute("optim_scheduler") == self._record.get("lr", "none"):
+            order.reverse()
+        values = {dest: self._attribute(dest) for dest in order}
+        return Choices.of(
+            choosers_in(values | {"optim": self._attribute("optim", "opt")}), optimizer
+        )
 
     def _read(self, action: argparse.Action) -> Any:
         value = self._attribute(action.dest, *map(attribute_of, action.option_strings[:1]))
-        if value is None:
+        if value is None or self._means_unset(action.dest, value):
             return self._defaults.get(action.dest)
-        if action.dest in ("max_steps", "epochs"):
-            return value  # A program may mean "not set" by -1; `run_of` checks the rest.
         with located(action.option_strings[0]):
             return from_python(action, value)
+
+    def _means_unset(self, dest: str, value: Any) -> bool:
+        """A program's own flag may say "off" by 0 or -1, or be a switch with another meaning."""
+        if dest not in self.theirs and self._record:
+            return False
+        if isinstance(value, bool):
+            return self.table.by_dest[dest].nargs != 0
+        is_optional = dest in _OFF_AT_ZERO
+        return is_optional and isinstance(value, int | float) and value <= 0
 
     def _refuse_misspelt_attributes(self) -> None:
         labels = [c.label for parts in self.table.schedulers.values() for p in parts for c in p]
@@ -150,6 +158,8 @@ class Plan:
         """Return an option's value as text: as it was typed, where its type is not espsched's."""
         action, typed = self.table.by_dest[dest], self._record.get("words", {}).get(dest)
         value = self.values[dest]
+        if appends(action) and value and value[: len(action.default or [])] == action.default:
+            value = value[len(action.default) :]  # argparse appends to the default.
         if action.type not in (None, str) and not checked_type(action):
             if typed:
                 return list(typed)
@@ -165,7 +175,11 @@ class Plan:
     ) -> Run:
         """Return the run. The keywords fill in what the flags leave open."""
         known = Run(max_steps, steps_per_epoch, tokens_per_step)
-        return run_of(self.values, list(self._record.get("given", ())), known)
+        given = list(self._record.get("given", ()))
+        set_later = [
+            dest for dest in ("epochs", "max_steps") if self.given(dest) and dest not in given
+        ]
+        return run_of(self.values, given + set_later * bool(self._record), known)
 
     def base(self, key: str) -> float:
         """Return the base that the key's own flag sets."""
@@ -216,4 +230,8 @@ class Plan:
             in_groups = not name and any(group.bases.get(number) for group in self.groups)
             if not self.base(key) and not in_groups:
                 raise zero_base(key, [name for name, value in self.numbers.items() if value])
-        return [Curve(s.key, self.base(s.key), s) for s in self.schedulers(run, self.base)]
+        # KEY=none only switches a recipe's schedule off, so the optimizer need not have that key.
+        keys = [k for k in self.table.schedulers if k == "lr" or split_key(k)[1] in self.numbers]
+        bases = {key: self.base(key) for key in keys}
+        schedulers = self.schedulers(run, bases.get)
+        return [Curve(s.key, bases[s.key], s) for s in schedulers if s.key in bases]

@@ -7,11 +7,13 @@ from espsched.optimizer.options import OPTIMIZER_OPTIONS, key_of
 from espsched.options.plan import Plan
 from espsched.scheduler.bases import BEFORE_LOAD, Bases, bases_in, same, split_key
 from espsched.scheduler.hyper import Numbers, unwrapped
+from espsched.scheduler.resume import SETTINGS
 from espsched.utils.errors import ConfigError, warn
 from espsched.utils.names import name_of
 
 _ATTRIBUTE = "_espsched_provenance"
-_SWITCHES = ("nesterov", "amsgrad", "decoupled_weight_decay")
+_LABELS = ("name", "no_decay")
+_NO_SETTINGS = (*_LABELS, "foreach", "fused", "capturable")
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Provenance:
         own = self.flag_bases.get((name, number), self.flag_bases.get(("", number)))
         pairs = zip(self.groups, bases.groups, strict=False)
         untouched = all(built.get(number) == now.get(number) for built, now in pairs)
-        return own if own is not None and untouched else bases.largest(key, all_keys)
+        return own if own is not None and untouched else bases.level_base(key, all_keys)
 
 
 def provenance_of(optimizer: Any) -> Provenance:
@@ -59,15 +61,25 @@ def mark_as_built(optimizer: Any, plan: Plan) -> None:
 
 
 def _before_load(optimizer: Any, state: dict[str, Any]) -> None:
-    known = getattr(optimizer, BEFORE_LOAD)
-    known += [bases_in(group) for group in optimizer.param_groups[len(known) :]]
-    for saved, group in zip(
-        state.get("param_groups", [])[:1], optimizer.param_groups, strict=False
-    ):
-        for name in (n for n in _SWITCHES if n in group and saved.get(n, group[n]) != group[n]):
-            warn(
-                f"the optimizer was built with {name}={group[name]}; its checkpoint overrides that."
+    groups, saved = optimizer.param_groups, state.get("param_groups", [])
+    if len(saved) != len(groups):
+        return  # torch refuses it.
+    for name, value in groups[0].items():
+        if name not in saved[0] and name in (*SETTINGS, "betas"):
+            raise ConfigError(
+                f"the saved state has no {name}, so it is not that of a {type(optimizer).__name__}."
+                " To change the optimizer, load the scheduler's state alone."
             )
+        is_choice = isinstance(value, bool | str) and name not in _NO_SETTINGS
+        if is_choice and saved[0].get(name, value) != value:
+            warn(f"the optimizer was built with {name}={value}; its saved state overrides that.")
+    known = getattr(optimizer, BEFORE_LOAD)
+    known += [bases_in(group) for group in groups[len(known) :]]
+    # A state from before espsched has no names, and would take the groups' away.
+    state["param_groups"] = [
+        {**{name: group[name] for name in _LABELS if name in group}, **old}
+        for group, old in zip(groups, saved, strict=True)
+    ]
 
 
 def refuse_unused_flags(plan: Plan, optimizer: Any, bases: Bases) -> None:

@@ -8,6 +8,7 @@ from espsched.options.choices import Choice, Choices, split_expression
 from espsched.options.host import Host
 from espsched.options.settings import Setting
 from espsched.options.table import Chosen, Table
+from espsched.scheduler.declare import PLACEMENT_OPTIONS
 from espsched.utils.errors import ConfigError, note, warn
 from espsched.utils.names import name_of
 
@@ -31,7 +32,12 @@ def without_replaced(
             dropped = [s for s in kept if s.name not in in_use and _among(s.name, names)]
             _warn_of_lost_warmup(dropped, kept, table.schedulers[key], final)
             # The length of a part that has become the last one belongs to the old sequence.
-            lengths = names_of(chosen.actions["length"] for chosen in table.schedulers[key][-1])
+            lengths = names_of(
+                action
+                for chosen in table.schedulers[key][-1]
+                for action in [chosen.actions["length"]]
+                if action.help == PLACEMENT_OPTIONS["length"][1]  # Else it is the class's own.
+            )
             earlier = kept[: kept.index(final.setting)] if final.setting in kept else []
             drop(dropped + [s for s in earlier if s.name in lengths & names], old, final)
 

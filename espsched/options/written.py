@@ -51,10 +51,14 @@ def _option_lines(plan: Plan, actions: list[argparse.Action], run: Run) -> Itera
         value, kind = plan.values.get(action.dest), checked_type(action)
         is_plain = type(value) in (bool, int, float)
         has_text = kind or is_plain or isinstance(action.default, str)
-        if value is None or value == [] or not (has_text or plan.given(action.dest)):
+        if value is None or not (has_text or plan.given(action.dest)):
             continue
         name, words = action.option_strings[0], plan.words(action.dest)
-        if action.nargs == 0:
+        if not words and action.nargs != "*":
+            continue
+        if isinstance(action, argparse._CountAction):
+            yield _line(name, value)
+        elif action.nargs == 0:
             yield _line(name, words == ["true"])
         elif holds_list(action):
             yield _line(name, words)

@@ -5,8 +5,8 @@ import warnings
 from dataclasses import asdict, dataclass, replace
 
 from espsched.options.plan import Curve, Plan
+from espsched.scheduler.assemble import assemble
 from espsched.scheduler.builtin.flat import NoScheduler
-from espsched.scheduler.compose import assemble
 from espsched.scheduler.context import Context, Phase
 from espsched.scheduler.interface import SchedulerInterface
 from espsched.utils.errors import note

@@ -5,12 +5,13 @@ the groups hold the checkpoint's numbers, and the ones that the program asked fo
 """
 
 import copy
+import inspect
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-from espsched.scheduler.hyper import Group, Numbers, numbers_in, unwrapped, updates_made
+from espsched.scheduler.hyper import Group, Numbers, numbers_in, unwrapped, updates_made, write
 from espsched.scheduler.state import SavedState
 from espsched.utils.errors import ConfigError, warn
 from espsched.utils.names import attribute_of, flag_of, name_of
@@ -50,9 +51,9 @@ def _plain_name(name: str) -> str:
 
 
 class Bases:
-    """The name and the bases of each group. `stated` holds the values that flags gave."""
+    """The name and the bases of each group. `stated_lr` is the `--lr` that was given, if any."""
 
-    def __init__(self, optimizer: Any, stated: Mapping[str, float] | None = None) -> None:
+    def __init__(self, optimizer: Any, stated_lr: float | None = None) -> None:
         groups = getattr(optimizer, "param_groups", None)
         if groups is None:
             raise ConfigError(f"{type(optimizer).__name__} is not an optimizer: no param_groups.")
@@ -61,34 +62,63 @@ class Bases:
         self.defaults = numbers_in(getattr(inner, "defaults", None) or {})
         self.names: list[str] = []
         self.groups: list[Numbers] = []
-        self.add(groups)
-        self.guessed = False
+        self._add(groups)
+        self.first_count = len(groups)
+        """The groups that the run began with. Later ones do not change what a level means."""
+        self.doubt = ""
+        """A warning for the first step, unless a saved state settles the bases before it."""
+        self._lr_confirmed = stated_lr is not None and same(
+            stated_lr, self.defaults.get("lr", -1), 1e-6
+        )
         self._was_used = updates_made(optimizer) > 0 or any("initial_lr" in g for g in groups)
         self._found = copy.deepcopy(self.groups)
         if self.built_by_us:
             known = getattr(inner, BEFORE_LOAD)[: len(groups)]
             self.groups[: len(known)] = copy.deepcopy(known)
             self._found[: len(known) or None] = [{} for _ in known or groups]
-        else:
-            self._prefer_defaults(groups, stated or {})
+        elif self._was_used and "initial_lr" not in groups[0] and self._has_one_other_rate():
+            self._guess_rate(inner)
 
-    def add(self, groups: Iterable[Group]) -> None:
+    def _add(self, groups: Iterable[Group]) -> None:
         for group in groups:
             self.names.append(str(group.get("name") or ""))
             self.groups.append(bases_in(group))
 
-    def _prefer_defaults(self, groups: list[Group], stated: Mapping[str, float]) -> None:
-        """Take the constructor's value where all groups hold one leftover value."""
-        for key, default in self.defaults.items():
-            found = {numbers.get(key) for numbers in self.groups}
-            if len(found) != 1 or found & {None, default}:
-                continue
-            confirmed = key in stated and same(stated[key], default, 1e-6)
-            scaled = key == "lr" and self._was_used and "initial_lr" not in groups[0]
-            if confirmed and (key == "lr" or self._was_used) or scaled:
-                self.guessed |= not confirmed
-                for numbers in self.groups:
-                    numbers[key] = default
+    def add_late(self, groups: list[Group]) -> None:
+        """Take in the groups at the end of `groups` that are not known yet."""
+        old, new = groups[: len(self.groups)], groups[len(self.groups) :]
+        self._add(new)
+        for group, bases in zip(new, self.groups[len(old) :], strict=True):
+            for key, value in numbers_in(group).items():
+                # A copy of another group with a value of its own: the copied base is not its.
+                models = [g for g in old if g.get(f"initial_{key}") == bases[key]]
+                if models and all(numbers_in(g).get(key) != value for g in models):
+                    bases[key] = value
+
+    def _has_one_other_rate(self) -> bool:
+        rates = {numbers.get("lr") for numbers in self.groups}
+        return "lr" in self.defaults and len(rates) == 1 and not rates & {None, self.defaults["lr"]}
+
+    def _use_default_rate(self) -> None:
+        for numbers in self.groups:
+            numbers["lr"] = self.defaults["lr"]
+
+    def _guess_rate(self, optimizer: Any) -> None:
+        """The groups' rate is what another schedule left, unless the constructor was given none."""
+        unset = getattr(inspect.signature(type(optimizer)).parameters.get("lr"), "default", None)
+        if self._lr_confirmed or self.defaults["lr"] != unset:
+            self._use_default_rate()
+        if not self._lr_confirmed:
+            self.doubt = (
+                f"the optimizer was in use and has no initial_lr, so {self.groups[0]['lr']} is "
+                "taken as its base. For another, set initial_lr in each group."
+            )
+
+    def clear_leftovers(self, groups: list[Group]) -> None:
+        """Undo what an earlier schedule has left in numbers that may now have none."""
+        for group, bases in zip(groups, self.groups, strict=True):
+            for key in (key for key in bases if f"initial_{key}" in group and key != "lr"):
+                write(group, key, bases[key])
 
     def under(self, key: str, all_keys: Iterable[str] = ()) -> dict[int, float]:
         """Return the base of each group that `key` governs, by the group's index."""
@@ -104,6 +134,12 @@ class Bases:
 
     def largest(self, key: str, all_keys: Iterable[str]) -> float | None:
         return max(self.under(key, all_keys).values(), default=None)
+
+    def level_base(self, key: str, all_keys: Iterable[str]) -> float | None:
+        """Return what a level is divided by, in an optimizer that was built by hand."""
+        under = self.under(key, all_keys)
+        early = [base for index, base in under.items() if index < self.first_count]
+        return max(early or under.values(), default=None)
 
     def require(self, key: str, all_keys: Iterable[str]) -> None:
         """Refuse a key whose schedule could have no effect."""
@@ -133,23 +169,31 @@ class Bases:
                     "Build the optimizer with the groups of the saved run."
                 )
         result = copy.deepcopy(self)
+        result.doubt, result.first_count = "", saved.first_count or self.first_count
+        # torch's OneCycleLR, for one, leaves an initial_lr that is not the base.
+        if (
+            saved.flags is None
+            and self._was_used
+            and self._lr_confirmed
+            and self._has_one_other_rate()
+        ):
+            result._use_default_rate()
         for (index, key), entry in saved.entries.items():
             found = self._found[index].get(key) if index < len(self._found) else None
             old_default, default = saved.defaults.get(key), self.defaults.get(key)
             if found is None or old_default is None or default is None:
                 continue
-            is_old_base = found == entry.base and (
-                self._was_used or found != self.groups[index][key]
-            )
+            is_old_base = found == entry.base and self._was_used
             is_old_value = same(found, entry.value, 1e-6) and found not in (entry.base, default)
-            if is_old_base or is_old_value:
-                result.groups[index][key] = default if entry.base == old_default else entry.base
-                if default != old_default and entry.base not in (old_default, 0):
-                    warn(
-                        f"the optimizer's {key} changed, but group {index} keeps the checkpoint's "
-                        f"{entry.base}. To change it, build the scheduler before loading any state."
-                    )
-            else:
+            if not is_old_base and not is_old_value:
                 result.groups[index][key] = found
-        result.guessed = False
+                continue
+            # Where the default was 0, a later group at 0 may have been meant to stay there.
+            follows_default = entry.base == old_default and (old_default != 0 or index == 0)
+            result.groups[index][key] = default if follows_default else entry.base
+            if default != old_default and not follows_default and (entry.base or not old_default):
+                warn(
+                    f"the optimizer's {key} changed, but group {index} keeps the checkpoint's "
+                    f"{entry.base}. To change it, build the scheduler before loading any state."
+                )
         return result

@@ -6,7 +6,7 @@ from espsched.scheduler.interface import SchedulerInterface
 from espsched.utils.errors import ConfigError
 
 _SAMPLES = 500
-_BELOW_ONE = ("beta1", "beta2")
+_BELOW_ONE = ("beta1", "beta2", "momentum", "rho")
 
 
 def ceiling_of(key: str, base: float) -> float:
@@ -23,10 +23,26 @@ def stated_values(scheduler: SchedulerInterface) -> dict[float, dict[float, floa
     }
 
 
+def is_builtin(scheduler: SchedulerInterface) -> bool:
+    """A custom class is asked only for updates that happen: it may be slow, or have no others."""
+    return all(type(leaf).__module__.startswith("espsched.") for leaf in scheduler._leaves())
+
+
 def checked_scale(scheduler: SchedulerInterface, n_iter: int, ceiling: float = math.inf) -> float:
     try:
+        return _checked(scheduler, n_iter, ceiling)
+    except ConfigError:
+        # The step after the last update asks for a value that is never used. Failing there would
+        # lose the run just before it is saved.
+        if n_iter != scheduler._context.run.max_steps:
+            raise
+    return _checked(scheduler, n_iter - 1, ceiling)
+
+
+def _checked(scheduler: SchedulerInterface, n_iter: int, ceiling: float) -> float:
+    try:
         scale = scheduler.scale(n_iter)
-    except ArithmeticError as error:
+    except (ArithmeticError, IndexError) as error:
         raise _refusal(scheduler, n_iter, f"fails with {error!r}") from error
     if not hasattr(scale, "__float__"):
         raise _refusal(scheduler, n_iter, f"gives {scale!r}, which is not a number")
@@ -34,7 +50,7 @@ def checked_scale(scheduler: SchedulerInterface, n_iter: int, ceiling: float = m
     if not 0 <= scale < math.inf:
         raise _refusal(scheduler, n_iter, f"gives {scale}; a scale must be finite and not negative")
     if scale >= ceiling:
-        raise _refusal(scheduler, n_iter, f"gives {scale / ceiling:.6g}; a beta must stay below 1")
+        raise _refusal(scheduler, n_iter, f"gives {scale / ceiling:.6g}; it must stay below 1")
     return scale
 
 
@@ -47,8 +63,7 @@ def _refusal(scheduler: SchedulerInterface, n_iter: int, problem: str) -> Config
 def check_ahead(scheduler: SchedulerInterface, base: float, max_steps: int | None) -> None:
     """Try updates across the run, so that a bad stretch is refused before training starts."""
     updates = {0}
-    # A custom class is called only for updates that happen: it may be slow, or keep count.
-    if all(type(leaf).__module__.startswith("espsched.") for leaf in scheduler._leaves()):
+    if is_builtin(scheduler):
         updates |= {phase.start for phase in scheduler._phases()}
         if max_steps:
             updates |= {(max_steps - 1) * i // _SAMPLES for i in range(_SAMPLES + 1)}

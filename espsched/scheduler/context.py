@@ -3,8 +3,9 @@
 import argparse
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from espsched.utils.errors import ConfigError, located
 from espsched.utils.names import attribute_of, flag_of
 from espsched.utils.run_flags import run_of
 from espsched.utils.units import Units
@@ -27,8 +28,8 @@ class Context(Units):
     ends_run: bool = True
     places: Mapping[str, str] | None = None
     """The options that were given, and the file and line of each. None: not recorded."""
-    placement: Mapping[str, object] = field(default_factory=dict)
-    """`length`, `interval` and `offset` as given."""
+    placement: Mapping[str, Any] = field(default_factory=dict)
+    """`length`, `interval` and `offset` as given, or None, unless they are the class's own."""
     from_flags: bool = False
 
     @classmethod
@@ -37,6 +38,22 @@ class Context(Units):
         run, base = run_of(vars(args)), getattr(args, attribute_of(key), None)
         base = base if isinstance(base, int | float) else None
         return cls(key, run, base, label=label, span=run.max_steps)
+
+    def placed(self, name: str) -> int | None:
+        """Return `length`, `interval` or `offset` in updates."""
+        if (value := self.placement.get(name)) is None:
+            return None
+        with located(self.place(name)):
+            if (updates := self.updates(value)) == 0 and name != "offset":
+                raise ConfigError(f"{value} is less than one update.")
+        return updates
+
+    def last_update(self) -> int | None:
+        """Return the last `n` that the scheduler is asked for, after `interval` and `offset`."""
+        if self.span is None:
+            return None
+        last = self.span - 1
+        return max(0, last - last % (self.placed("interval") or 1) + (self.placed("offset") or 0))
 
     def flag(self, option: str) -> str:
         """Return the shortest flag for an option."""

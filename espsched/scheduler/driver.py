@@ -50,15 +50,16 @@ class Driver:
         self._lean_stated: Container[float] = ()
         self._refresh()
 
-    def step(self, n_iter: int | None = None) -> None:
-        """Move on by one update, or jump to update `n_iter`. Call it after `optimizer.step()`."""
+    def step(self, n_iter: int | None = None, epoch: int | None = None) -> None:
+        """Move on by one update, or jump to update `n_iter`, which torch calls `epoch`."""
+        n_iter = epoch if n_iter is None else n_iter
         n = self._n + 1 if n_iter is None else _update_number(n_iter)
         groups = self.optimizer.param_groups
         # The usual case, kept lean: one key, plain floats, and the groups seen last time.
         if groups is self._lean_groups and len(groups) == len(self._lean_bases):
             try:
                 scale = float(self._lean_scale(n))
-            except (ArithmeticError, TypeError):
+            except (ArithmeticError, IndexError, TypeError, ConfigError):
                 scale = math.nan  # The general path below words the error.
             if 0.0 <= scale < math.inf and scale not in self._lean_stated:
                 key = self._lean_key
@@ -101,7 +102,8 @@ class Driver:
         """Return each key's value in the next update, for a group that has the key's own base."""
         groups, values = self.optimizer.param_groups, {}
         for scheduler, number, bases, *_ in self._tracks:
-            base = scheduler._context.base or max(bases.values())
+            context = scheduler._context
+            base = context.from_flags and context.base or max(bases.values())
             index = next((index for index in bases if bases[index] == base), None)
             values[scheduler.key] = (
                 base * checked_scale(scheduler, self._n)
@@ -124,6 +126,7 @@ class Driver:
             entries=entries,
             flags=self._plan_flags(self._bases),
             names=self._bases.names,
+            first_count=self._bases.first_count,
             defaults=self._bases.defaults,
             blend=self._blend,
             memories=resume.memories_of(self.schedulers),
@@ -134,6 +137,8 @@ class Driver:
         saved = read_state(state_dict)
         self._adopt_new_groups()
         bases = self._bases.restored(saved)
+        if saved.flags is None:
+            saved.entries = resume.settings_in(self.optimizer.param_groups) | saved.entries
         schedulers = [self._rebased(scheduler, bases) for scheduler in self.schedulers]
         tracks = tracks_of(schedulers, bases)
         with resume.remembering(schedulers, saved):
@@ -151,9 +156,12 @@ class Driver:
     def _rebased(self, scheduler: SchedulerInterface, bases: Bases) -> SchedulerInterface:
         """Resolve levels anew if they were divided by a base that a checkpoint had left."""
         keys = [other.key for other in self.schedulers]
-        if scheduler._context.base != self._bases.largest(scheduler.key, keys):
+        if (
+            scheduler._context.base != self._bases.level_base(scheduler.key, keys)
+            or bases.built_by_us
+        ):
             return scheduler
-        return scheduler._rebuilt(base=bases.largest(scheduler.key, keys))
+        return scheduler._rebuilt(base=bases.level_base(scheduler.key, keys))
 
     def _plan_flags(self, bases: Bases) -> dict[str, str]:
         settings = {key: bases.largest(key, ()) for key in resume.SETTINGS}
@@ -211,7 +219,7 @@ class Driver:
         groups, known = self.optimizer.param_groups, len(self._bases.groups)
         if len(groups) < known:
             raise ConfigError("the optimizer has lost a parameter group; build a new scheduler.")
-        self._bases.add(groups[known:])
+        self._bases.add_late(groups)
         self._tracks = tracks_of(self.schedulers, self._bases)
         self._forget_groups()
         if self._loaded and self._loaded.flags is not None:

@@ -21,6 +21,7 @@ from espsched.utils.arguments import (
 )
 from espsched.utils.errors import ConfigError, did_you_mean, located, warn
 from espsched.utils.names import attribute_of, flag_of
+from espsched.utils.numbers import non_negative
 from espsched.utils.units import Run, UnknownLength
 
 ASSUMED_LENGTH = 100_000
@@ -99,11 +100,15 @@ class SchedulerInterface:
         cls, key: str, run: Run | None = None, base: float | None = None, **options: Any
     ) -> "SchedulerInterface":
         """Build from keywords, which take what the flags take. `sys.argv` is never read."""
-        from espsched.scheduler.compose import Factor, assemble  # It builds on this class.
+        from espsched.scheduler.assemble import Factor, assemble  # It builds on this class.
 
         stem, actions = cls._stem(key), cls._all_actions(key)
         if any(action.dest == f"{stem}base" for action in actions):
             options, base = {**options, "base": base}, None  # The class's own option.
+        if not isinstance(run, Run | None):
+            raise ConfigError(f"run must be an espsched.Run(max_steps=...), not {run!r}.")
+        with located("base"):
+            base = None if base is None else non_negative(base)
         values = from_keywords(cls._name(), actions, options, stem)
         given = {dest.removeprefix(stem): value for dest, value in values.items()}
         parts = [[Factor(cls, cls._name(), given, dict.fromkeys(given, ""))]]

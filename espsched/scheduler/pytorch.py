@@ -15,7 +15,7 @@ from espsched.utils.errors import ConfigError, warn
 __all__ = ["PyTorchScheduler"]
 
 
-class PyTorchScheduler(Driver, LRScheduler):
+class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
     """Applies `schedulers` to a torch optimizer, starting with `scale(0)` as it is built.
 
     It is an `LRScheduler` because hosts check for that, but runs none of that class's code.
@@ -70,12 +70,9 @@ class PyTorchScheduler(Driver, LRScheduler):
         super()._go_to(n_iter)
 
     def _warn_of_a_doubtful_start(self, n_iter: int) -> None:
-        if self._bases.guessed:
-            self._bases.guessed = False
-            warn(
-                "the optimizer was in use and has no initial_lr, so its constructor's lr, "
-                f"{self._bases.defaults['lr']}, is the base. For another, set initial_lr."
-            )
+        if doubt := self._bases.doubt:
+            self._bases.doubt = ""
+            warn(doubt)
         if self._check_position and (self._loaded is None or self._loaded.flags is None):
             made = updates_made(self.optimizer)
             if made > 2 * n_iter:
@@ -108,7 +105,7 @@ class PyTorchScheduler(Driver, LRScheduler):
         return self.get_last_lr()
 
     @property
-    def _step_count(self) -> int:  # type: ignore[override]
+    def _step_count(self) -> int:
         return self._n + 1
 
     @_step_count.setter

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from espsched.scheduler.bases import Bases, same
+from espsched.scheduler.hyper import Group, numbers_in
 from espsched.scheduler.interface import SchedulerInterface
-from espsched.scheduler.state import Blend, Cell, SavedState, as_line
-from espsched.utils.errors import ConfigError, note
+from espsched.scheduler.state import Blend, Cell, Entry, SavedState, as_line
+from espsched.utils.errors import ConfigError, note, warn
 
 # An optimizer from elsewhere may keep counters in its groups, which are no part of a plan.
 SETTINGS = ("lr", "weight_decay", "momentum", "beta1", "beta2", "eps", "rho", "alpha")
@@ -32,7 +33,16 @@ def memories_of(schedulers: Iterable[SchedulerInterface]) -> dict[tuple[str, str
 @contextmanager
 def remembering(schedulers: Iterable[SchedulerInterface], saved: SavedState) -> Iterator[None]:
     """Give the schedulers their saved memories, and take them back if the block fails."""
-    leaves = {who: leaf for who, leaf in _leaves(schedulers).items() if who in saved.memories}
+    leaves = _leaves(schedulers)
+    unclaimed = [who for who in saved.memories if who not in leaves]
+    for who, leaf in list(leaves.items()):  # One may only have got another label.
+        alike = [
+            old for old in unclaimed if (old[0], old[1].split("@")[0]) == (who[0], leaf._name())
+        ]
+        if who not in saved.memories and alike:
+            leaves[alike[0]] = leaf
+            unclaimed.remove(alike[0])
+    leaves = {who: leaf for who, leaf in leaves.items() if who in saved.memories}
     before = {who: copy.deepcopy(leaf.state_dict()) for who, leaf in leaves.items()}
     try:
         for who, leaf in leaves.items():
@@ -45,6 +55,16 @@ def remembering(schedulers: Iterable[SchedulerInterface], saved: SavedState) -> 
         for who, leaf in leaves.items():
             leaf.load_state_dict(before[who])
         raise
+
+
+def settings_in(groups: Iterable[Group]) -> dict[Cell, Entry]:
+    """Stand in for what a torch scheduler's state lacks: all but the rates."""
+    return {
+        (index, key): Entry(value, value, True)
+        for index, group in enumerate(groups)
+        for key, value in numbers_in(group).items()
+        if key in SETTINGS and key != "lr"
+    }
 
 
 def overrides(saved: SavedState, bases: Bases, scheduled: Iterable[Cell]) -> dict[Cell, float]:
@@ -77,9 +97,13 @@ def blend_for(
         f"{key}{_of_group(saved, index)} would go from {old:.10g} to {continued[index, key]:.10g}"
         for (index, key), old in moved(continued).items()
     ]
-    optimizers = (saved.flags or {}).get("--optim"), flags.get("--optim")
-    if all(optimizers) and optimizers[0] != optimizers[1]:
-        jumps.insert(0, "the optimizer would go from {} to {}".format(*optimizers))
+    if saved.flags and "--optim" in saved.flags and "--optim" in flags:
+        jumps += [
+            f"{flag} would go from {saved.flags.get(flag)} to {flags.get(flag)}, "
+            "and the optimizer's saved state would no longer fit"
+            for flag in ("--optim", "--group", "--no-decay")
+            if saved.flags.get(flag) != flags.get(flag)
+        ]
     changes = _changes(saved, flags)
     if not jumps:
         if changes:
@@ -87,6 +111,10 @@ def blend_for(
         return saved.blend
     if length is None:
         raise ConfigError(_refusal(saved, flags, jumps))
+    if saved.n_iter + length > int(flags.get("--max-steps", saved.n_iter + length)):
+        warn(
+            f"--resume-blend ({length} updates) outlasts the run, which ends before the blend does."
+        )
     how = f"blending over {length} updates" if length else "with a jump"
     note(f"resuming at update {saved.n_iter}, {how}: {changes or jumps[0]}.")
     return Blend(saved.n_iter, length, moved(planned)) if length else None

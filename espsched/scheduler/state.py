@@ -48,6 +48,7 @@ class SavedState:
     flags: dict[str, str] | None = None
     """None for the state of one of torch's schedulers."""
     names: list[str] = field(default_factory=list)
+    first_count: int = 0
     defaults: dict[str, float] = field(default_factory=dict)
     blend: Blend | None = None
     memories: dict[tuple[str, str], Any] = field(default_factory=dict)
@@ -63,6 +64,7 @@ class SavedState:
             "last_epoch": self.n_iter,
             "plan": as_line(self.flags or {}),
             "groups": list(self.names),
+            "first_groups": self.first_count,
             "values": [[*cell, *entry] for cell, entry in self.entries.items()],
             "defaults": [list(item) for item in self.defaults.items()],
             "blend": blend,
@@ -122,7 +124,7 @@ class _Fields:
 
 
 def _a(kind: Any, value: Any) -> Any:
-    if kind is float and type(value) is int or kind is list and type(value) is tuple:
+    if (kind, type(value)) in ((float, int), (list, tuple)):
         value = kind(value)
     if type(value) is not kind or kind is int and value < 0 or kind is float and math.isnan(value):
         raise ValueError(f"it holds {quoted(value)}")
@@ -134,6 +136,7 @@ def _read_ours(read: _Fields) -> SavedState:
         raise ValueError("there is no format 0")
     saved = SavedState(read("last_epoch", int), {}, _from_line(read("plan", str)))
     saved.names = [_a(str, name) for name in read("groups")]
+    saved.first_count = read("first_groups", int) if "first_groups" in read.state else 0
     for index, key, base, value, scheduled in read("values"):
         entry = Entry(_a(float, base), _a(float, value), _a(bool, scheduled))
         saved.entries[_a(int, index), _a(str, key)] = entry

@@ -41,6 +41,8 @@ def as_text(value: object) -> str:
     >>> as_text([(0, "0x"), ("10%", 1e-3)])
     '0:0x,10%:0.001'
     """
+    if isinstance(value, range) or getattr(value, "ndim", False):
+        value = list(value)  # type: ignore[call-overload]
     if isinstance(value, dict):
         value = list(value.items())
     if isinstance(value, list | tuple):

@@ -146,7 +146,12 @@ class Units:
 
 
 def _items(text: str) -> list[str]:
-    return [item.strip() for item in text.strip("[]").split(",")]
+    items = [item.strip() for item in text.strip("[]").split(",")]
+    if any(item.startswith("000") and not item[3:4].isdigit() for item in items[1:]):
+        raise BadValue(
+            f"{quoted(text)}: commas separate the items; write 10000 or 10k, not 10,000."
+        )
+    return items
 
 
 def _points(text: str) -> list[tuple[int | str, float | str]]:

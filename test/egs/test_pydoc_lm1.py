@@ -1,6 +1,7 @@
 """The recipe, copied to a path with spaces and run from elsewhere, as a user would."""
 
 import os
+import re
 import runpy
 import shlex
 import shutil
@@ -84,6 +85,12 @@ def test_all_stages_and_then_the_custom_scheduler(recipe):
     assert rates(second) == [0.01 * scale for scale in (0.5, 1, 1, 0.5, 0.5, 0.25, 0.25, 0.125)]
     assert "my work/my text.txt" in (second / "config.yaml").read_text()
     assert snapshot(first) == before and os.listdir(recipe.cwd) == ["my text.txt"]
+
+
+def test_the_first_command_of_the_projects_readme(recipe):
+    [line] = re.findall(r"^egs/pydoc/lm1/(.*)", (ROOT / "README.md").read_text("utf-8"), re.M)
+    recipe.run(f"{line} {TINY} --max-steps 3 --stop-stage 2 --outdir out")
+    assert rates(recipe.cwd / "out") == pytest.approx([noam(n, 0.01, 100) for n in range(3)])
 
 
 def test_two_processes_save_on_sigterm_and_one_goes_on(recipe):

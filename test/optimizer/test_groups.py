@@ -91,6 +91,7 @@ def test_a_frozen_group_does_not_move_and_then_does():
     "case",
     [
         ("--group a=encoder.*", "encoder.*", "enc.0.weight"),
+        ("--group b=*.bias --b-weight-decay 0.1", "--b-weight-decay has no effect", "--no-decay"),
         ("--no-decay bias", "--no-decay", "head.bias"),
         ("--group a=enc.* --group b=enc.0.*", "--group b is empty"),
         ("--group a=enc.* --a-weight-decay 2x", "--a-weight-decay", "no effect"),

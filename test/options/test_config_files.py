@@ -77,6 +77,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         (f"{CLEAN}noam_warmup: 5", "c.yaml:4", "twice", "line 2"),
         ('{"lr": 1,\n"lr": 2}', "c.yaml:2", "twice"),
         ("\nlr:\n", "c.yaml:2: lr", "no value"),
+        (f"{CLEAN}lr-noam-warmup: 5", "c.yaml:4", "twice", "c.yaml:2"),
         ("lr: null", "c.yaml:1: lr", "no value"),
         ("optim-scheduler:", "c.yaml:1", "value"),
         ("lr: 0,001", "c.yaml:1: lr", "point"),
@@ -152,6 +153,10 @@ def test_a_written_config_keeps_the_users_words(read):
         def _add_arguments(parser):
             parser.add_argument("--pair", type=lambda text: complex(*map(float, text.split("/"))))
             parser.add_argument("--motto")
+            parser.add_argument("--more", type=float, action="append", default=[2.0])
+            parser.add_argument("--same", type=float, action="append", default=[2.0])
+            parser.add_argument("--loud", action="count")
+            parser.add_argument("--few", nargs="*", default=["a"])
             parser.add_argument("--slow", action="store_false")
 
         def scale(self, n_iter):
@@ -159,6 +164,7 @@ def test_a_written_config_keeps_the_users_words(read):
 
     flags = shlex.split("--optim-scheduler odd+wsd --wsd-warmup 10% --epochs 2 --group a=*.b,[c]#")
     flags += ["--odd-pair", "1/2", "--odd-motto", "no: #\t'é'\nlr: 5", "--odd-slow"]
+    flags += ["--odd-more", "3", "--odd-loud", "--odd-loud", "--odd-few"]
     text = config_text(flags, espsched.Run(200, 100, 64))
     assert "wsd-warmup: 10%  # 20 updates\n" in text and "# tokens-per-step: 64" in text
     first, second = Plan(flags), Plan(read(text))

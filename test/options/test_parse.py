@@ -123,6 +123,23 @@ def test_a_programs_own_optimizer_flag_chooses():
         built(args)
 
 
+def test_a_programs_own_flags_may_mean_off():
+    parser = own_parser(max_steps=-1, layer_decay=0.0, max_grad_norm=-1.0)
+    parser.add_argument("--no-decay", action="store_true")
+    args = espsched.parse_args(parser, "--lr 1 --optim-scheduler linear")
+    assert used(built(args, max_steps=2)[2], 2) == [1, 0.5]
+
+
+def test_what_is_set_after_parsing_wins():
+    args = espsched.parse_args(argv="--lr 1 --epochs 9 --steps-per-epoch 9")
+    args.max_steps, args.schedulers = 2, [("lr", "linear")]
+    assert used(built(args)[2], 2) == [1, 0.5]
+
+
+def test_none_switches_off_a_key_that_the_optimizer_lacks():
+    assert curve("--schedulers beta1=linear --optim sgd --schedulers beta1=none", steps=[0]) == [1]
+
+
 def test_set_defaults_gives_a_program_its_own_plan():
     parser = own_parser()
     parser.set_defaults(optim_scheduler="noam", noam_warmup=4, lr=1, other=print)

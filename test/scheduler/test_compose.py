@@ -56,6 +56,7 @@ def test_values(flags, values):
         ("wsd@a --wsd-decay 5", "--wsd-decay", "label a"),
         ("linear --linear-warmup 10 --linear-interval 10", "--linear-interval", "swallows"),
         ("linear+plateau --linear-end 1e-3", "--linear-end", "0.1x"),
+        ("multistep --multistep-milestones 10,000", "--multistep-milestones", "10k"),
         ("linear,", "missing"),
         ("linear@", "label"),
     ],
@@ -69,6 +70,30 @@ def test_mistakes(case):
 def test_a_jump_at_a_boundary_warns():
     with pytest.warns(espsched.ScheduleWarning, match="jumps from 0.02x to 1x at update 50"):
         curve("--max-steps 100 --optim-scheduler linear,rex --linear-length 50")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("linear --linear-offset 50 --linear-total 150 --linear-warmup 120", None),
+        ("linear --linear-offset -20 --linear-total 80", None),
+        ("multistep --multistep-milestones 120 --multistep-offset 50", None),
+        ("multistep --multistep-milestones 90 --multistep-offset -50", "never reached"),
+        ("multistep --multistep-milestones 95 --multistep-interval 10", "never reached"),
+        ("linear --linear-offset 500", "never moves"),
+        ("linear --linear-interval 100", "never moves"),
+        ("plateau --plateau-interval 10", "never moves"),
+        ("constant,linear --constant-length 50 --linear-warmup 2", "jumps"),
+    ],
+)
+def test_warnings_go_by_the_schedulers_own_clock(flags, message, recwarn):
+    curve(f"--max-steps 100 --optim-scheduler {flags}")
+    assert [message in str(warning.message) for warning in recwarn] == [True] * bool(message)
+
+
+def test_two_negative_factors_do_not_cancel():
+    with refused("negative"):
+        curve("--max-steps 9 --optim-scheduler formula@a+formula@b --a-expr 1-n --b-expr 1-n")
 
 
 def test_python_composes_what_flags_do():
@@ -102,7 +127,9 @@ def test_a_class_keeps_its_own_length():
             return float(n_iter < self.length)
 
     flags = "--optim-scheduler window --window-length 2 --window-offset -1 --max-steps 4"
-    assert curve(flags) == [1, 1, 1, 0]
+    assert curve(flags) == curve(f"{flags} --optim-scheduler window+none") == [1, 1, 1, 0]
+    with refused("window+none"):
+        curve(f"{flags} --optim-scheduler window,none")
 
 
 def test_phases_are_counted_in_updates_of_the_run():

@@ -166,6 +166,16 @@ def test_build_checks_its_keywords():
     assert linear.build("lr", base=1e-3, total=2, end=1e-4).scale(2) == exactly(0.1)
 
 
+def test_a_subclass_of_a_builtin_must_keep_its_options():
+    class Mine(dynamic_import_scheduler("cosdecay")):
+        _add_arguments = staticmethod(lambda parser: parser.add_argument("--own"))
+
+    with refused("Mine", "CosineDecayScheduler._add_arguments"):
+        Mine.build("lr")
+    with refused("espsched.Run"):
+        NoamScheduler.build("lr", run=100)
+
+
 def test_lr_is_no_abbreviation():
     parser = NoamScheduler.add_arguments("lr", argparse.ArgumentParser())
     args, rest = parser.parse_known_args(["--lr", "0.1"])

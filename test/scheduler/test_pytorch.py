@@ -84,6 +84,11 @@ def test_flags_that_this_optimizer_cannot_follow_are_refused(case):
 def test_a_beta_that_would_reach_one_is_refused_at_the_start():
     with refused("beta2", "below 1"):
         built("--schedulers beta2=linear --beta2-linear-end 1.1x --max-steps 100")
+    with refused("momentum", "below 1"):
+        built(
+            "--opt sgd --momentum .9 --schedulers momentum=exp --momentum-exp-gamma 2",
+            max_steps=1e5,
+        )
 
 
 @pytest.mark.parametrize("bad", [-1e-9, float("nan"), float("inf"), None])
@@ -112,6 +117,53 @@ def test_a_late_group_follows_the_schedule_from_its_first_update():
     used(scheduler, 1)
     scheduler.optimizer.add_param_group({"params": [torch.nn.Parameter(torch.ones(1))], "lr": 4})
     assert used(scheduler, 3, group=1) == [2, 3, 4]
+
+
+def test_a_late_copy_of_a_group_has_its_own_base_if_it_states_one():
+    scheduler = espsched.build_scheduler(sgd(1.0), WARMUP)
+    optimizer = scheduler.optimizer
+    for own in ({"lr": 8}, {}):
+        optimizer.add_param_group({**optimizer.param_groups[0], "params": [torch.ones(1)], **own})
+    assert scheduler.get_last_lr() == [0.25, 2, 0.25]
+
+
+@pytest.mark.parametrize("flags", ["", "--lr 0.1"])
+def test_a_groups_own_rate_beats_the_constructors(flags):
+    assert espsched.build_scheduler(sgd(0.01, lr=0.1), flags).get_last_lr() == [0.01]
+
+
+@pytest.mark.parametrize(("constructor", "base"), [({"lr": 0.5}, 0.5), ({}, 0.25)])
+def test_the_base_of_an_optimizer_in_use_is_a_guess_that_warns(constructor, base):
+    weight = torch.nn.Parameter(torch.ones(1))
+    optimizer = torch.optim.Adam([weight], **constructor)
+    weight.grad, optimizer.param_groups[0]["lr"] = torch.ones(1), 0.25
+    optimizer.step()
+    scheduler = espsched.build_scheduler(optimizer, WARMUP)
+    with pytest.warns(espsched.ScheduleWarning, match=f"{base} is taken"):
+        scheduler.step(epoch=3)
+    assert scheduler.get_last_lr() == [base]
+
+
+def test_a_second_stage_starts_from_the_bases():
+    _, optimizer, first = built("--weight-decay 0.5 --schedulers weight_decay=linear --max-steps 2")
+    first.step(2)
+    assert used(espsched.build_scheduler(optimizer, WARMUP), 1, "weight_decay") == [0.5]
+
+
+def test_the_step_after_the_last_update_cannot_lose_the_run():
+    class Table(espsched.SchedulerInterface):
+        alias = "table"
+
+        def scale(self, n_iter):
+            return [1, 0.5][n_iter]
+
+    scheduler = espsched.build_scheduler(sgd(1.0), "--optim-scheduler table", max_steps=2)
+    assert used(scheduler, 2) == [1, 0.5] and scheduler.state_dict()["last_epoch"] == 2
+    with refused("update 3"):
+        scheduler.step()
+    flags = "--optim-scheduler table,freeze --table-length 2 --max-steps 3"
+    with warnings_are("ignore"):
+        assert used(espsched.build_scheduler(sgd(1.0), flags), 3) == [1, 0.5, 0]
 
 
 def test_tensors_are_filled_in_place():

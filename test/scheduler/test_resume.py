@@ -130,6 +130,69 @@ def test_a_late_group(order):
     assert used(again, 3, group=1) == [4, 6, 8]
 
 
+@pytest.mark.parametrize("order", ["bos", "obs"])
+def test_a_late_group_does_not_change_what_a_level_means(order):
+    flags = "--optim-scheduler linear --linear-end 0.5 --max-steps 4"
+    scheduler = espsched.build_scheduler(sgd(1.0), flags)
+    scheduler.optimizer.add_param_group({"params": [torch.ones(1)], "lr": 2.0})
+    used(scheduler, 2)
+    assert used(resumed(sgd(1.0, 2.0), flags, checkpoint(scheduler), order), 3) == [
+        0.75,
+        0.625,
+        0.5,
+    ]
+
+
+def test_a_group_without_decay_gains_none_on_resume():
+    def make(decay):
+        optimizer = sgd(1.0, 1.0, weight_decay=decay)
+        optimizer.param_groups[1]["weight_decay"] = 0
+        return optimizer
+
+    saved = checkpoint(espsched.build_scheduler(make(0), ""))
+    with pytest.warns(espsched.ScheduleWarning, match="group 1 keeps"):
+        again = resumed(make(0.3), "--resume-blend 0", saved, "obs")
+    assert [group["weight_decay"] for group in again.optimizer.param_groups] == [0.3, 0]
+
+
+@pytest.mark.parametrize(
+    ("change", "metric", "rate"),
+    [("--optim-scheduler plateau@p --p-patience 0", 5, 0.1), ("--plateau-mode max", 0, 1)],
+)
+def test_plateaus_history_survives_a_label_but_not_another_mode(change, metric, rate):
+    flags = "--optim-scheduler plateau --plateau-patience 0"
+    scheduler = espsched.build_scheduler(sgd(1.0), flags)
+    scheduler.observe(1)
+    again = resumed(sgd(1.0), f"{flags} {change}", checkpoint(scheduler))
+    again.observe(metric)
+    assert again.get_last_lr() == [rate]
+
+
+def test_a_blend_that_outlasts_the_run_warns():
+    with pytest.warns(espsched.ScheduleWarning, match="outlasts the run"):
+        resumed_model("--lr 1 --max-steps 4 --resume-blend 3", saved_after(2, ""))
+
+
+@pytest.mark.parametrize("order", ORDERS[:3])
+def test_taking_over_from_torch_keeps_the_new_flags_and_the_names(order):
+    old = espsched.build_optimizer(Model(), "--weight-decay 0.1 --group e=enc.*")
+    saved = old.state_dict(), lr_scheduler.StepLR(old, 9).state_dict()
+    for group in saved[0]["param_groups"]:
+        del group["name"]
+    flags = "--weight-decay 0.3 --group e=enc.* --schedulers e.lr=constant"
+    group = resumed_model(f"{flags} --resume-blend 0", saved, order).optimizer.param_groups[2]
+    assert (group["name"], group["weight_decay"]) == ("e", 0.3)
+    if order != "bso":  # There, nothing is known of the old value until after the decision.
+        with refused("weight_decay", "from 0.1 to 0.3"):
+            resumed_model(flags, saved, order)
+
+
+def test_an_option_that_torch_restores_warns():
+    flags = "--optim torch.optim:RMSprop"
+    with pytest.warns(espsched.ScheduleWarning, match="centered=True"):
+        resumed_model(f"{flags} --optim-centered true", saved_after(1, flags))
+
+
 def test_a_custom_scheduler_keeps_its_own_state():
     class Counting(espsched.SchedulerInterface):
         alias, seen = "counting", {}
@@ -225,6 +288,10 @@ def test_other_groups_and_another_optimizer_are_noticed():
     saved = saved_after(1, "--group a=enc.*")
     with refused("group 2 is 'b', but was 'a'"):
         resumed_model("--group b=enc.*", saved, "bs")
+    with refused("--group would go from a=enc.* to a=head.*"):
+        resumed_model("--group a=head.*", saved, "bs")
+    with refused("not that of a SGD"):
+        resumed_model("--group a=enc.* --optim sgd --resume-blend 0", saved)
     with refused("from adamw to sgd"):
         resumed_model("--group a=enc.* --optim sgd --lr 1e-3", saved, "bs")
 

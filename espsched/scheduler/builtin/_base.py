@@ -2,10 +2,12 @@
 
 import argparse
 import math
+from typing import Any
 
 from espsched.scheduler.context import Phase
 from espsched.scheduler.declare import _PrefixParser
 from espsched.scheduler.interface import SchedulerInterface
+from espsched.utils.arguments import declared_by
 from espsched.utils.errors import ConfigError, warn
 from espsched.utils.units import UnknownLength, duration, level, positive_duration
 
@@ -38,6 +40,18 @@ def add_end(parser: _PrefixParser, end: str = "0x") -> None:
 class Builtin(SchedulerInterface):
     """Checks that name the flags at fault."""
 
+    def __init__(self, key: str, args: argparse.Namespace) -> None:
+        super().__init__(key, args)
+        parent: Any = next(
+            cls for cls in type(self).__mro__ if cls.__module__.startswith(__package__)
+        )
+        declared = declared_by(lambda parser: parent._add_arguments(_PrefixParser(parser, "--")))
+        if missing := [a.dest for a in declared if a.dest not in self._as_given]:
+            raise ConfigError(
+                f"{type(self).__name__} lacks the option {missing[0]}: its _add_arguments must "
+                f"call {parent.__name__}._add_arguments(parser)."
+            )
+
     def _stated(self, option: str) -> str:
         """Return an option as the user would recognise it: `--wsd-decay 10% (90 updates)`."""
         given, resolved = self._as_given[option], getattr(self, option)
@@ -66,10 +80,13 @@ class Builtin(SchedulerInterface):
         if total is None:
             return self._require_span("total")
         self._require_updates("total")
-        if span is not None and span != total:
-            effect = "its end is never reached" if total > span else "its last level is then held"
+        if span is not None and total not in (span, end := span + self._offset()):
+            effect = "its end is never reached" if total > end else "its last level is then held"
             warn(f"{self._stated('total')} is not the length of {self._stretch()}: {effect}.")
         return total
+
+    def _offset(self) -> int:
+        return self._context.placed("offset") or 0
 
     def _stretch(self) -> str:
         whole = self._context.span == self._context.run.max_steps
@@ -77,7 +94,7 @@ class Builtin(SchedulerInterface):
 
     def _check_warmup_fits(self) -> None:
         span = self._context.span
-        if span is None or self._warmup_length() <= span:
+        if span is None or self._warmup_length() <= span + max(0, self._offset()):
             return
         if not self._context.ends_run:
             raise ConfigError(
@@ -87,8 +104,8 @@ class Builtin(SchedulerInterface):
         warn(f"{self._stated('warmup')} outlasts {self._stretch()}, which stays in warm-up.")
 
     def _warn_if_unreached(self, what: str, update: int) -> None:
-        span = self._context.span
-        if span is not None and self._warmup_length() <= span <= update:
+        last = self._context.last_update()
+        if last is not None and self._warmup_length() - 1 <= last < update:
             warn(f"{what} is never reached in {self._stretch()}.")
 
 

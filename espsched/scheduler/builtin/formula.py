@@ -1,9 +1,9 @@
 """A schedule written as arithmetic."""
 
 import argparse
+import math
 
 from espsched.scheduler.builtin._base import Builtin, add_total
-from espsched.scheduler.checks import checked_scale
 from espsched.scheduler.declare import _PrefixParser
 from espsched.utils.arithmetic import Arithmetic
 from espsched.utils.errors import ConfigError
@@ -47,12 +47,13 @@ class FormulaScheduler(Builtin):
             self._last = self.total = self._total()
         elif self.total is not None:
             raise ConfigError(f"{self._stated('total')} has no effect: {place} does not use total.")
-        # The step after the last update asks for a value that is never used, and may not exist.
+        # If it has no value just past the last update, that update's value is the one to hold.
         if end := self._last or self._context.span:
             try:
-                checked_scale(self, end)
+                exists = 0 <= self.scale(end) < math.inf
             except ConfigError:
-                self._last = end - 1
+                exists = False
+            self._last = self._last if exists else end - 1
 
     def scale(self, n_iter: int) -> float:
         n = n_iter if self._last is None else min(n_iter, self._last)

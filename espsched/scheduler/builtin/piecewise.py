@@ -57,7 +57,8 @@ class PiecewiseScheduler(Builtin):
                     f"{place}: update {later} comes after update {earlier}; put them in order."
                 )
         last = self.points[-1][0]
-        self._warn_if_unreached(f"{place}: update {last}", last - 1)  # 100% counts as reached.
+        if last != self._context.span:  # 100% counts as reached.
+            self._warn_if_unreached(f"{place}: update {last}", last)
 
     def scale(self, n_iter: int) -> float:
         return _between(self._places, self._heights, n_iter)

@@ -79,6 +79,7 @@ class PlateauScheduler(Builtin):
 
     def state_dict(self) -> dict[str, Any]:
         return {
+            "mode": self.mode,
             "level": self._level,
             "best": self._best,
             "bad": self._bad,
@@ -89,3 +90,5 @@ class PlateauScheduler(Builtin):
         self._level = non_negative(state["level"])
         self._best = None if state["best"] is None else float(state["best"])
         self._bad, self._cooling = count(state["bad"]), count(state["cooling"])
+        if state.get("mode", self.mode) != self.mode:  # The old best would be the new worst.
+            self._best, self._bad = None, 0
