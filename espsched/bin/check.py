@@ -4,7 +4,7 @@ import argparse
 
 from espsched.bin import common
 from espsched.preview.check.report import check
-from espsched.preview.logs.files import stated_run
+from espsched.preview.logs.files import stated_run, without_collector
 from espsched.preview.logs.log import read_log
 from espsched.preview.planned import Planned
 from espsched.utils.errors import located, note
@@ -25,6 +25,7 @@ def get_parser() -> argparse.ArgumentParser:
     return parser
 
 
+@without_collector()
 def main(argv: list[str]) -> int:
     parser = get_parser()
     words = [word for word in common.scan_line(parser, argv) if isinstance(word, str)]

@@ -11,7 +11,7 @@ def rows_of(
     series: Series, first_step: int, since: int, max_steps: int | None
 ) -> tuple[Rows, list[str]]:
     """Return the rows that count, by update, and a note on each liberty that was taken."""
-    updates = [step - first_step for step in series.steps]
+    updates = [step - first_step for step in series.steps] if first_step else series.steps
     kept: Sequence[int] = range(len(updates))
     notes = []
     backs = [index for index, (before, after) in enumerate(pairwise(updates), 1) if after < before]
@@ -37,7 +37,7 @@ def rows_of(
     if not isinstance(kept, range):
         updates = [updates[index] for index in kept]
         values, bounds = [values[index] for index in kept], [bounds[index] for index in kept]
-    return Rows(updates, values, bounds, list(kept)), notes
+    return Rows(updates, values, bounds, kept), notes
 
 
 def _is_one_run_counted_in_parts(updates: list[int], backs: list[int], length: int | None) -> bool:

@@ -14,7 +14,7 @@ class Rows:
     updates: list[int]
     values: list[float]
     bounds: list[float]
-    sources: list[int]
+    sources: Sequence[int]
 
     def __len__(self) -> int:
         return len(self.updates)

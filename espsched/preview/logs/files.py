@@ -21,7 +21,7 @@ _EVENTS = "*tfevents*"
 
 
 @contextmanager
-def _without_collector() -> Iterator[None]:
+def without_collector() -> Iterator[None]:
     """Rows hold no cycles, and looking for some among a million of them doubles the time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -32,7 +32,7 @@ def _without_collector() -> Iterator[None]:
             gc.enable()
 
 
-@_without_collector()
+@without_collector()
 def read_table(path: str, keep: Callable[[str], bool], is_step: Callable[[str], bool]) -> Table:
     files = _logs_in(Path(path)) if Path(path).is_dir() else [Path(path)]
     table = Table(str(files[0] if len(files) == 1 else files[0].parent), keep)

@@ -51,7 +51,9 @@ def _read_lines(text: str, table: Table) -> None:
     for start in range(0, len(lines), _CHUNK):
         chunk = lines[start : start + _CHUNK]
         numbers = [number for number, line in enumerate(chunk, start + 1) if line.strip()]
-        table.add_records(_records([lines[n - 1] for n in numbers], numbers, table.path), numbers)
+        if len(numbers) < len(chunk):
+            chunk = [lines[number - 1] for number in numbers]
+        table.add_records(_records(chunk, numbers, table.path), numbers)
 
 
 def _is_broken(line: str) -> bool:

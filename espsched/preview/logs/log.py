@@ -1,6 +1,6 @@
 """A training log as series of numbers, whatever its format."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -18,7 +18,7 @@ class Series:
 
     table: Table
     column: str
-    rows: list[int]
+    rows: Sequence[int]
     cells: list[Any]
     steps: list[int]
     values: list[float]
@@ -82,8 +82,10 @@ class Log:
 
     def _series(self, name: str) -> Series | None:
         column = self.table.columns[name]
-        rows = [row for row, cell in enumerate(column) if cell is not None]
-        found = [column[row] for row in rows]
+        rows: Sequence[int] = range(len(column))
+        if None in column:
+            rows = [row for row in rows if column[row] is not None]
+        found = _picked(column, rows)
 
         def place(index: int) -> str:
             return self.table.place(rows[index])
@@ -92,7 +94,7 @@ class Log:
             values = cells.to_values(found, place, name)
         except ConfigError:  # Words for "no value" are rare, and slow to look for.
             rows = [row for row in rows if not cells.is_empty(column[row])]
-            found = [column[row] for row in rows]
+            found = _picked(column, rows)
             values = cells.to_values(found, place, name)
         if not rows:
             return None
@@ -101,7 +103,7 @@ class Log:
         decimal_comma = any(
             isinstance(cell, str) and "," in cell and "." not in cell for cell in found[:1000]
         )
-        steps = cells.to_steps([step_cells[row] for row in rows], place, step_name, decimal_comma)
+        steps = cells.to_steps(_picked(step_cells, rows), place, step_name, decimal_comma)
         return Series(self.table, name, rows, found, steps, values)
 
     def _step_column(self, row: int) -> str:
@@ -145,6 +147,10 @@ def read_log(
         )
 
     return Log(read_table(path, keep, is_step), step_column, key_columns)
+
+
+def _picked(column: list[Any], rows: Sequence[int]) -> list[Any]:
+    return column if len(rows) == len(column) else [column[row] for row in rows]
 
 
 def _listed(names: Iterable[str]) -> str:
