@@ -28,7 +28,7 @@ def read(config: Section, recipe: Recipe) -> None:
     recipe.schedules["lr"] = TYPES[name](Settings(config, recipe, rate, scheduled=name != "none"))
     if "layer_decay" in config:
         recipe.left_out(
-            "layer_decay", "it gives each layer its own multiple of the rate; see --group"
+            "layer_decay", "it gives each layer its own multiple of the rate; see --layer-decay"
         )
     if config.data.get("start_epoch"):
         recipe.left_out("start_epoch", "the line counts from epoch 0")
