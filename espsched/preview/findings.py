@@ -117,7 +117,7 @@ def _jump(trace: Trace) -> Iterator[str]:
 
 def _has_stairs(trace: Trace, update: int) -> bool:
     return any(
-        leaf.alias in _STEPPED or "interval" in leaf._context.placement
+        leaf.alias in _STEPPED or leaf._context.placed("interval")
         for leaf in trace.curve.scheduler._leaves(update)
     )
 
