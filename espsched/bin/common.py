@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import configargparse
 
-from espsched.lm.options import add_arguments as add_train_arguments
+from espsched.lm.options import recorded_names
 from espsched.options.config_file import read_config
 from espsched.options.parse import read_args, split_flags
 from espsched.options.plan import Plan
@@ -114,8 +114,7 @@ def read_plan(
     reader, words = parser, [*converted, *argv]
     if any(name in last for name in CONFIG_FLAGS) and "help" not in last and "-h" not in argv:
         reader = _with_flags_on_line(parser, last)
-        words[:0] = _pass_over_train_keys(reader, last)
-    args = read_args(reader, words, skip_foreign_keys=True, ignore_unknown="ignore_unknown" in last)
+    args = read_args(reader, words, True, "ignore_unknown" in last, familiar=recorded_names())
     for action in parser._actions:
         vars(args).setdefault(action.dest, action.default)
     return Plan(args)
@@ -145,18 +144,6 @@ def _with_flags_on_line(
         if not flags or "-o" in flags or any(name_of(flag) in names for flag in flags):
             lean._add_action(action)
     return lean
-
-
-def _pass_over_train_keys(parser: argparse.ArgumentParser, on_line: Container[str]) -> list[str]:
-    """Make `espsched train`'s own keys known, so that its configs get no note about them.
-
-    They become spellings of one switch. Return it for the line, where it beats any file's value.
-    """
-    train = argparse.ArgumentParser(add_help=False)
-    add_train_arguments(train)
-    flags = [flag for flag in train._option_string_actions if name_of(flag) not in on_line]
-    parser.add_argument("--train-keys", *flags, action="store_true")
-    return ["--train-keys"]
 
 
 def words_of_plan(text: str) -> list[str]:

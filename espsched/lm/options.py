@@ -4,6 +4,7 @@ import argparse
 import os
 from typing import Any
 
+from espsched.utils.arguments import declared_by
 from espsched.utils.errors import ConfigError
 from espsched.utils.numbers import below_one, count, positive_count
 from espsched.utils.units import duration
@@ -56,11 +57,13 @@ def check_arguments(args: argparse.Namespace) -> None:
         raise ConfigError("--resume-blend has no effect without --resume or --resume-from.")
 
 
+def recorded_names() -> list[str]:
+    return [action.dest for action in declared_by(_add_recorded_arguments)]
+
+
 def recorded_options(args: argparse.Namespace) -> dict[str, Any]:
     """Our part of config.yaml, by the flags' names."""
-    parser = argparse.ArgumentParser()
-    _add_recorded_arguments(parser)
-    options = {name.replace("_", "-"): getattr(args, name) for name in vars(parser.parse_args([]))}
+    options = {name.replace("_", "-"): getattr(args, name) for name in recorded_names()}
     if args.train_text is None:
         del options["train-text"]
     else:  # so that the file can be read back from anywhere

@@ -14,7 +14,7 @@ from espsched.options.namespace import fill, store_choices
 from espsched.options.replaced import without_replaced
 from espsched.options.settings import Setting, scan
 from espsched.options.table import CHOOSERS, CONFIG_FLAGS, Table
-from espsched.options.unknown import reject_or_skip
+from espsched.options.unknown import note_skipped, reject_or_skip
 from espsched.utils.errors import ConfigError, quoted
 from espsched.utils.names import name_of
 
@@ -37,13 +37,16 @@ def read_args(
     skip_foreign_keys: bool = False,
     ignore_unknown: bool = False,
     *,
+    familiar: Sequence[str] = (),
     presets: Sequence[Setting] = (),
     optimizer: str = "adamw",
 ) -> argparse.Namespace:
     """Do what `parse_args` does, but raise `ConfigError`.
 
     `skip_foreign_keys` passes over names in files that are nobody's, and `ignore_unknown` over
-    such flags too. `presets` come before all files; `optimizer` holds if none is chosen.
+    such flags too. They get a note, unless they are most of `familiar` and nothing else: the mark
+    of a file that `espsched train` wrote. `presets` come after the files, and `optimizer` holds
+    if none is chosen.
     """
     host = Host(parser or configargparse.ArgumentParser(add_help=False))
     argv = split_flags(argv) if isinstance(argv, str) else [str(word) for word in argv]
@@ -68,7 +71,8 @@ def read_args(
     table = Table(choices, any_optimizer=bool(host.owner(table.by_dest["optim"])))
 
     settings = without_replaced(settings, choices, table, host)
-    reject_or_skip(settings, choices, table, host, skip_foreign_keys, ignore_unknown)
+    skipped = reject_or_skip(settings, choices, table, host, skip_foreign_keys, ignore_unknown)
+    note_skipped(skipped, familiar)
     fill(args, settings, table, host)
     store_choices(args, choices, paths)
     strays = [item for item in inherited if isinstance(item, str) and item != "--"]

@@ -1,6 +1,6 @@
 """Names that the plan has no use for: misspelt, never chosen, or somebody else's."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from espsched.optimizer.options import OPTIMIZER_OPTIONS
 from espsched.options.choices import Choice, Choices
@@ -21,8 +21,8 @@ def reject_or_skip(
     host: Host,
     skip_foreign_keys: bool,
     ignore_unknown: bool,
-) -> None:
-    """Refuse each setting that is nobody's, or name it in one note if that was asked for."""
+) -> list[str]:
+    """Refuse each setting that is nobody's, or skip it if that was asked for. Return those."""
     known = {*table.by_name.keys() - CONFIG_FLAGS, *host.by_name}
     skipped = []
     for setting in (s for s in settings if s.name not in known and s.source != DEFAULTS):
@@ -34,7 +34,12 @@ def reject_or_skip(
                 f"{setting.place} {problem or _unknown(setting, table, host.by_name)}"
             )
         skipped.append(setting.spelling)
-    if skipped:
+    return skipped
+
+
+def note_skipped(skipped: list[str], familiar: Sequence[str]) -> None:
+    names = set(map(name_of, skipped))
+    if skipped and not (names <= set(familiar) and len(names) > len(familiar) / 2):
         more = f" and {len(skipped) - 20} more" if len(skipped) > 20 else ""
         note(f"skipped, as not espsched's: {', '.join(skipped[:20])}{more}.")
 

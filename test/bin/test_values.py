@@ -6,6 +6,7 @@ import pytest
 from preview_runs import espsched
 
 LINEAR = "values --lr 1 --optim-scheduler linear"
+from espsched.lm.options import recorded_names
 
 
 def test_every_update_at_full_precision():
@@ -55,13 +56,14 @@ def test_a_training_config_does_not_set_the_commands_own_flags(tmp_path):
     assert result.out == "step,lr\n0,0.5\n" and "format, like" in result.err
 
 
-def test_only_keys_that_are_not_trains_get_a_note(tmp_path):
-    (tmp_path / "a.yaml").write_text("lr: 0.5\nbatch-size: 8\naccum_grad: 2\ndevice:\n")
+def test_only_a_config_that_train_wrote_gets_no_note(tmp_path):
+    written = "".join(f"{name}: 1\n" for name in recorded_names())
+    (tmp_path / "a.yaml").write_text(f"lr: 0.5\n{written}")
     line = f"values --config {tmp_path / 'a.yaml'} --at 0"
     assert espsched(line) == (0, "step,lr\n0,0.5\n", "")
     assert "--accum-grad is not an option" in espsched(f"{line} --accum-grad 2").err
-    (tmp_path / "a.yaml").write_text("seed: 1\nmodel: big\n")
-    assert "skipped, as not espsched's: model." in espsched(line).err
+    (tmp_path / "a.yaml").write_text("seed: 1\nbatch_size: 8\n")
+    assert "skipped, as not espsched's: seed, batch_size." in espsched(line).err
 
 
 def test_a_message_has_no_double_full_stop():
