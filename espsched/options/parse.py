@@ -52,14 +52,14 @@ def read_args(
     argv = split_flags(argv) if isinstance(argv, str) else [str(word) for word in argv]
 
     # Which flags exist depends on what is chosen, so the line is read twice.
-    table = Table(Choices())
-    line = _settings(scan(argv, lambda name: host.by_name.get(name) or table.by_name.get(name)))
+    core = Table(Choices())
+    line = _settings(scan(argv, (core.by_name | host.by_name).get))
     paths = _config_paths([*presets, *line], host) or _config_paths(host.defaults(), host)
     files = [setting for path in paths for setting in read_config(path)]
     files += [setting for setting in presets if setting.name not in CONFIG_FLAGS]
-    ours = [s for s in [*host.defaults(), *files, *line] if not host.takes(s.name, table)]
+    ours = [s for s in [*host.defaults(), *files, *line] if not host.takes(s.name, core)]
     table = Table(Choices.of(ours, optimizer))
-    items = scan(argv, lambda name: host.by_name.get(name) or table.by_name.get(name))
+    items = scan(argv, (table.by_name | host.by_name).get)
     args, left = _parse_own_flags(host, files, items, table)
 
     # A config file that the program's parser reads itself leaves espsched's keys over.

@@ -121,8 +121,7 @@ class Plan:
             return False
         if isinstance(value, bool):
             return self.table.by_dest[dest].nargs != 0
-        is_optional = dest in _OFF_AT_ZERO
-        return is_optional and isinstance(value, int | float) and value <= 0
+        return dest in _OFF_AT_ZERO and isinstance(value, int | float) and value <= 0
 
     def _refuse_misspelt_attributes(self) -> None:
         labels = [c.label for parts in self.table.schedulers.values() for p in parts for c in p]

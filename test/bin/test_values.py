@@ -5,8 +5,9 @@ import sys
 import pytest
 from preview_runs import espsched
 
-LINEAR = "values --lr 1 --optim-scheduler linear"
 from espsched.lm.options import recorded_names
+
+LINEAR = "values --lr 1 --optim-scheduler linear"
 
 
 def test_every_update_at_full_precision():
