@@ -37,7 +37,7 @@ def trimmed(text):
     return "\n".join(line.rstrip() for line in text.strip().splitlines())
 
 
-def check_session(text):
+def check_console(text):
     for command, expected in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.M):
         output = trimmed(shell(command).stdout)
         pattern = ".*".join(map(re.escape, re.split(r"\n?\.\.\.\n?", trimmed(expected))))
@@ -63,7 +63,7 @@ def test_examples(page, tmp_path, monkeypatch):
             done = shell(text)
             assert done.returncode == 0, text + done.stdout
         elif language == "console":
-            check_session(text)
+            check_console(text)
 
 
 @each_page

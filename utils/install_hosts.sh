@@ -19,7 +19,7 @@ if [ -f "${stamp}" ] && [ "$(cat "${stamp}")" = "${version}" ]; then
 fi
 
 install() {
-    python -m pip install --quiet --disable-pip-version-check --no-deps "$@"
+    python -m pip install -qq --disable-pip-version-check --no-deps "$@"
 }
 
 echo "Installing ESPnet, ColossalAI, Paddle and timm into ${venv}" >&2

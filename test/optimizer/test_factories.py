@@ -68,7 +68,7 @@ class Signs(OptimizerFactoryInterface):
 
 
 def test_a_custom_factory_adds_its_own_flags():
-    flags = f"--optim {__file__}:Signs --stride 2 --optim-scheduler linear --max-steps 2"
+    flags = f"--optim '{__file__}:Signs' --stride 2 --optim-scheduler linear --max-steps 2"
     assert used(built(flags)[2], 2) == [2, 1]
 
 
