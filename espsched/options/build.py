@@ -1,6 +1,5 @@
 """The two builders. They import a framework only when they are called."""
 
-import argparse
 import importlib
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -37,7 +36,7 @@ def build_optimizer(model: Any, args: Flags = "") -> "torch.optim.Optimizer":
     # A factory that was written for ESPnet expects plain parameters.
     target = groups[0]["params"] if [set(g) for g in groups] == [{"params", "name"}] else groups
     try:
-        optimizer = factory.from_args(target, argparse.Namespace(**vars(plan.args) | plan.values))
+        optimizer = factory.from_args(target, plan.checked_args())
     except ValueError as error:
         raise ConfigError(f"--optim {plan.optimizer}: {error}") from error
     for group in optimizer.param_groups:
@@ -51,7 +50,7 @@ def _build_for_paddle(model: Any, plan: Plan) -> Any:
     with located("--optim"):
         factory = dynamic_import_optimizer(plan.optimizer, "paddle")
     backend = importlib.import_module("espsched.optimizer.paddle")
-    named, args = backend.trainable(model), argparse.Namespace(**vars(plan.args) | plan.values)
+    named, args = backend.trainable(model), plan.checked_args()
     if factory not in backend.OPTIMIZER_FACTORY_DICT.values():  # It would not know our groups.
         return factory.from_args(list({id(p): p for _, p in named}.values()), args)
     optimizer = factory.from_args(groups_of(plan, named), args)

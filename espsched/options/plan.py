@@ -200,15 +200,22 @@ class Plan:
         self, run: Run, base_of: Callable[[str], float | None]
     ) -> list[SchedulerInterface]:
         """Build each key's scheduler, `lr` first."""
-        args = argparse.Namespace(**{**vars(self.args), **self.values})
         schedulers = []
-        for key, parts in self.table.schedulers.items():
+        for key in self.table.schedulers:
             base = base_of(key)
-            factors = [[self._factor(chosen) for chosen in part] for part in parts]
-            scheduler = assemble(factors, Context(key, run, base, from_flags=True), args)
+            scheduler = self.scheduler(key, run, base)
             check_ahead(scheduler, base or 0, run.max_steps)
             schedulers.append(scheduler)
         return schedulers
+
+    def scheduler(self, key: str, run: Run, base: float | None) -> SchedulerInterface:
+        """Build one key's scheduler, without trying its values."""
+        factors = [list(map(self._factor, part)) for part in self.table.schedulers[key]]
+        return assemble(factors, Context(key, run, base, from_flags=True), self.checked_args())
+
+    def checked_args(self) -> argparse.Namespace:
+        """Return what a plug-in gets: the program's own attributes, and espsched's as checked."""
+        return argparse.Namespace(**vars(self.args) | self.values)
 
     def _factor(self, chosen: Chosen) -> Factor:
         dests = {option: action.dest for option, action in chosen.actions.items()}

@@ -1,13 +1,11 @@
 """A plan, built for its run: what every preview starts from."""
 
-import argparse
 import warnings
 from dataclasses import asdict, dataclass, replace
 
 from espsched.options.plan import Curve, Plan
-from espsched.scheduler.assemble import assemble
 from espsched.scheduler.builtin.flat import NoScheduler
-from espsched.scheduler.context import Context, Phase
+from espsched.scheduler.context import Phase
 from espsched.scheduler.interface import SchedulerInterface
 from espsched.utils.errors import note
 from espsched.utils.names import name_of
@@ -55,12 +53,10 @@ class Planned:
         """Return the curve that the same flags would give with another base or run length."""
         plan, key = self.plan, curve.scheduler.key
         run = replace(self.run, max_steps=max_steps or self.run.max_steps)
-        factors = [list(map(plan._factor, part)) for part in plan.table.schedulers[key]]
-        context = Context(key, run, plan.base(key) * base_factor, from_flags=True)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            args = argparse.Namespace(**{**vars(plan.args), **plan.values})
-            return Curve(curve.key, curve.base * base_factor, assemble(factors, context, args))
+            scheduler = plan.scheduler(key, run, plan.base(key) * base_factor)
+        return Curve(curve.key, curve.base * base_factor, scheduler)
 
 
 def filled_run(plan: Plan, fallback: Run | None) -> Run:
@@ -76,8 +72,7 @@ def phases_within(curve: Curve, length: int) -> list[tuple[Phase, int]]:
 
 
 def observers_in(curve: Curve) -> list[SchedulerInterface]:
-    leaves = curve.scheduler._leaves()
-    return [leaf for leaf in leaves if type(leaf).observe is not SchedulerInterface.observe]
+    return curve.scheduler._observers()
 
 
 def note_assumptions(curves: list[Curve]) -> None:

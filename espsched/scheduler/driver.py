@@ -83,8 +83,7 @@ class Driver:
     @property
     def observes(self) -> bool:
         """Whether any scheduler wants `observe` to be called."""
-        leaves = [leaf for scheduler in self.schedulers for leaf in scheduler._leaves()]
-        return any(type(leaf).observe is not SchedulerInterface.observe for leaf in leaves)
+        return any(scheduler._observers() for scheduler in self.schedulers)
 
     @property
     def last_epoch(self) -> int:

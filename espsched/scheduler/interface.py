@@ -196,6 +196,11 @@ class SchedulerInterface:
         """Yield the plain schedulers inside: all, or those in force at update `n_iter`."""
         yield self
 
+    def _observers(self) -> list["SchedulerInterface"]:
+        """Return the plain schedulers inside that want a metric."""
+        unused = SchedulerInterface.observe
+        return [leaf for leaf in self._leaves() if type(leaf).observe is not unused]
+
     def _phases(self) -> list[Phase]:
         return [Phase(0, self._context.label or self._name())]
 

@@ -32,7 +32,7 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
         self._in_sequential = False
         self._check_position = bool(getattr(inner, BEFORE_LOAD, None))
         if hasattr(inner, "_optimizer_load_state_dict_post_hooks"):
-            inner.register_load_state_dict_post_hook(_weakly(self._optimizer_was_loaded))
+            inner.register_load_state_dict_post_hook(_weakly(self._after_load))
             _call_after_adding_a_group(inner, _weakly(self._optimizer_changed))
 
     def scaled_step(self, scaler: Any) -> bool:
@@ -49,10 +49,6 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
             self.step()
         return made
 
-    def _optimizer_was_loaded(self) -> None:
-        self._check_position = True
-        self._optimizer_changed()
-
     def _optimizer_changed(self) -> None:
         # Inside SequentialLR, another scheduler may be the one in force.
         if self._in_sequential:
@@ -61,6 +57,7 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
             self._refresh()
 
     def _after_load(self) -> None:
+        """Run after either state is loaded: the optimizer's, or this one's."""
         self._check_position = True
         self._optimizer_changed()
 
