@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from espsched.options.build import build_optimizer, build_scheduler
+from espsched.builders import build_optimizer, build_scheduler
+from espsched.options.load import load_plan
 from espsched.options.parse import parse_args
+from espsched.plan import Plan
 from espsched.scheduler.compose import Product, Sequence
 from espsched.scheduler.interface import (
     SchedulerInterface,
@@ -17,6 +19,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ConfigError",
+    "Plan",
     "Product",
     "Run",
     "ScheduleWarning",
@@ -26,8 +29,11 @@ __all__ = [
     "build_scheduler",
     "duration",
     "dynamic_import_scheduler",
+    "forecast",
     "level",
+    "load_plan",
     "parse_args",
+    "plot",
     "register_scheduler",
     "set_schedule",
 ]
@@ -38,4 +44,12 @@ def __getattr__(name: str) -> Any:
         from espsched.adapters.config_dict import set_schedule
 
         return set_schedule
+    if name == "plot":
+        from espsched.preview.notebook import plot
+
+        return plot
+    if name == "forecast":
+        from espsched.analysis.forecast.compare import forecast
+
+        return forecast
     raise AttributeError(f"module 'espsched' has no attribute {name!r}")

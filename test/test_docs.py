@@ -2,7 +2,8 @@
 
 Each page gets a fresh directory. Its `python` blocks share one namespace. `sh` blocks must
 succeed. In a `console` block, the lines under each `$ ` command must match its output, where
-`...` stands for any text. A comment on the line before a block changes that:
+`...` stands for any text. It must exit with 0, with 2 if it shows an error, or as a trailing
+`# exits with N` says. A comment on the line before a block changes that:
 `<!-- file: NAME -->` writes it to a file, and `<!-- tested in: PATH -->` leaves it to that test.
 """
 
@@ -14,6 +15,9 @@ from pathlib import Path
 from types import ModuleType
 
 import pytest
+import torch
+
+import espsched
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -39,9 +43,13 @@ def trimmed(text):
 
 def check_console(text):
     for command, expected in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.M):
-        output = trimmed(shell(command).stdout)
+        done = shell(command)
+        output = trimmed(done.stdout)
         pattern = ".*".join(map(re.escape, re.split(r"\n?\.\.\.\n?", trimmed(expected))))
         assert re.fullmatch(pattern, output, re.S), f"$ {command}\n{output}"
+        stated = re.search(r"# exits with (\d+)$", command)
+        status = int(stated[1]) if stated else 2 if ": error: " in expected else 0
+        assert done.returncode == status, f"$ {command}\nexited with {done.returncode}"
 
 
 @each_page
@@ -66,10 +74,17 @@ def test_examples(page, tmp_path, monkeypatch):
             check_console(text)
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @each_page
 def test_links(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text()))
+    for name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), (name, anchor)
 
 
 def test_the_readme_lists_every_page():
@@ -82,3 +97,23 @@ def test_the_generated_reference_is_current():
     generated = subprocess.check_output(command, text=True)
     current = (ROOT / "docs" / "reference.md").read_text()
     assert current == generated, "run: python utils/make_reference.py > docs/reference.md"
+
+
+def test_the_trace_names_functions_that_run_in_that_order():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    rows = re.findall(r"^\| \d+ \| `(\S+):(?:\w+\.)?(\w+)`", page, re.M)
+    traced, calls = [":".join(row) for row in rows], []
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.002)
+
+    def record(frame, event, _):
+        path = frame.f_code.co_filename.rpartition("espsched/")[2]
+        calls.extend([f"{path}:{frame.f_code.co_name}"] * (event == "call"))
+
+    sys.setprofile(record)
+    try:
+        args = espsched.parse_args(argv=re.search(r"Take `(.*?)`", page)[1])
+        espsched.build_scheduler(optimizer, args).step()
+    finally:
+        sys.setprofile(None)
+    remaining = iter(calls)
+    assert len(traced) == 12 and [name for name in traced if name not in remaining] == []

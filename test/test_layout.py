@@ -1,8 +1,11 @@
 """Imports run one way, and no framework is loaded before it is needed."""
 
+import argparse
 import ast
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -11,8 +14,12 @@ PACKAGE = Path(__file__).parents[1] / "espsched"
 LAYERS = [
     {"utils"},
     {"scheduler", "optimizer"},
+    {"plan"},
     {"options"},
-    {"trainer", "adapters", "convert", "preview"},
+    {"builders"},
+    {"trainer", "adapters", "logs"},
+    {"convert", "analysis"},
+    {"preview"},
     {"lm"},
     {"bin"},
 ]
@@ -51,3 +58,50 @@ def test_importing_parsing_and_listing_load_no_framework():
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stderr == "set()\n"
+
+
+def test_no_files_import_each_other_in_a_circle():
+    modules = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    modules = {name.removesuffix(".__init__"): path for name, path in modules.items()}
+    graph = {
+        name: {m if m in modules else m.rpartition(".")[0] for m in imported_by(path)} - {name}
+        for name, path in modules.items()
+        if name != "espsched"  # It has only the public names, and the version.
+    }
+    assert len(list(TopologicalSorter(graph).static_order())) > len(graph)
+
+
+def private_attributes(path):
+    """Yield the underscore names that a file reads from anything but itself."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        is_private = isinstance(node, ast.Attribute) and re.fullmatch(r"_[A-Za-z]\w*", node.attr)
+        if is_private and getattr(node.value, "id", "") not in ("self", "cls"):
+            yield node.attr
+
+
+def test_only_one_file_uses_argparses_private_names():
+    private = {*dir(argparse), *dir(argparse.ArgumentParser())}
+    users = {p.name for p in PACKAGE.rglob("*.py") if private.intersection(private_attributes(p))}
+    assert users == {"arguments.py"}
+
+
+@pytest.mark.parametrize("name", sorted(LAYER_OF))
+def test_a_package_leaves_the_others_underscore_names_alone(name):
+    def defined_in(package):
+        texts = (path.read_text() for path in (PACKAGE / package).rglob("*.py"))
+        return {x for text in texts for x in re.findall(r"(?:def |self\.|^ *)(_\w+)", text, re.M)}
+
+    foreign = set().union(*map(defined_in, LAYER_OF)) - defined_in(name)
+    foreign -= {*dir(argparse.ArgumentParser())}
+    wrong = []
+    for path in (PACKAGE / name).rglob("*.py"):
+        wrong += [f"{path.name} uses {x}" for x in private_attributes(path) if x in foreign]
+        wrong += [
+            f"{path.name} imports {module}"
+            for module in imported_by(path)
+            if re.match(rf"espsched\.(?!{name}\.).*\._[^_]", module)
+        ]
+    assert wrong == []

@@ -30,6 +30,26 @@ def small_model(dropout=0.0, seed=0):
     return nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Dropout(dropout), nn.Linear(8, 1))
 
 
+class InEspnetsStyle(torch.nn.Module):
+    """Its loss is the mean over the tokens that are not padding."""
+
+    def __init__(self, as_dict=False):
+        super().__init__()
+        self.net, self.as_dict = small_model(), as_dict
+
+    def forward(self, x, real):
+        error = self.net(x)[real].square().mean()
+        stats = {"loss": error.detach(), "size": x[real].abs().mean(), "wer": None}
+        result = {"loss": error[None], "stats": stats, "weight": real.sum()[None]}
+        return result if self.as_dict else tuple(result.values())
+
+
+def padded_batch(rows):
+    """Some of four sentences, of 1, 1, 3 and 2 tokens."""
+    real = torch.arange(3) < torch.tensor([[1], [1], [3], [2]])
+    return {"x": examples(12).tensors[0].view(4, 3, 3)[rows], "real": real[rows]}
+
+
 class Recorder(BaseHook):
     """Notes each update's loss, and the rate that the optimizer holds as the update begins."""
 
@@ -77,7 +97,9 @@ def torchrun(*arguments, cwd=None):
     launcher = "--nnodes=1 --nproc-per-node=2 --master-addr=127.0.0.1 --local-addr=127.0.0.1"
     command = [sys.executable, "-m", "torch.distributed.run", *launcher.split()]
     environment = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    environment["PYTHONPATH"] = os.path.dirname(__file__)
+    environment["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [os.path.dirname(__file__), os.environ.get("PYTHONPATH")])
+    )
     done = subprocess.run(
         [*command, f"--master-port={port}", *map(str, arguments)],
         env=os.environ | environment,

@@ -8,6 +8,7 @@ import argparse
 import importlib
 import importlib.util
 import itertools
+import logging
 import math
 import platform
 import subprocess
@@ -19,6 +20,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import benchmark_logs
 import torch
 from espnet.scheduler import pytorch as espnet_wrapper
 from espnet.scheduler import scheduler as espnet
@@ -55,9 +57,10 @@ def composed(n: int) -> float:
 FORMULAS = {"noam": noam, "cosdecay": cosdecay, "composed": composed}
 
 
-def optimizer_with(groups: int) -> torch.optim.Optimizer:
-    params = [{"params": [torch.zeros(1)], "lr": 0.1 / (i + 1)} for i in range(groups)]
-    return torch.optim.SGD(params)
+def optimizer_with(groups: int, as_tensors: bool = False) -> torch.optim.Optimizer:
+    rate: Callable[[float], Any] = torch.tensor if as_tensors else float
+    params = [{"params": [torch.zeros(1)], "lr": rate(0.1 / (i + 1))} for i in range(groups)]
+    return torch.optim.Adam(params, weight_decay=0.1)
 
 
 def ours(plan: str, optimizer: torch.optim.Optimizer) -> Any:
@@ -154,6 +157,54 @@ def time_steps(rounds: int) -> None:
         print_row(plan, groups, f"{times['espsched'] * 1e6:.2f}", *ratios)
 
 
+def with_several_keys(flags: str, groups: int, as_tensors: bool = False) -> Step:
+    optimizer = optimizer_with(groups, as_tensors)
+    return espsched.build_scheduler(optimizer, f"{PLANS['noam']} {flags}", max_steps=TOTAL).step
+
+
+def resumed(first: str, second: str, groups: int) -> Step:
+    before, after = (
+        espsched.build_scheduler(optimizer_with(groups), f"{PLANS['noam']} {flags}")
+        for flags in (first, second)
+    )
+    before.step(WARMUP)
+    after.load_state_dict(before.state_dict())
+    return after.step
+
+
+def measured(groups: int) -> Step:
+    return partial(with_several_keys(f"{TOKENS} 64", groups), tokens=50)
+
+
+DECAY, TOKENS = "--schedulers weight_decay=linear", "--max-steps 1Ttok --tokens-per-step"
+RAMP = "--schedulers tokens_per_step=linear --tokens-per-step-linear-end 2x"
+RICHER_PLANS: dict[str, Callable[[int], Step]] = {
+    "`lr`, `weight_decay`": partial(with_several_keys, DECAY),
+    "those and `beta1`": partial(with_several_keys, f"{DECAY} --schedulers beta1=cosdecay"),
+    "`lr`, a named value": partial(with_several_keys, "--hparam ema=0.9 --schedulers ema=cosdecay"),
+    "token clock, another batch": partial(resumed, f"{TOKENS} 64", f"{TOKENS} 50"),
+    "token clock, a measured batch": measured,
+    "token clock, a ramp": partial(with_several_keys, f"{TOKENS} 64 {RAMP}"),
+    "tensor rates": partial(with_several_keys, "", as_tensors=True),
+    "a blend": partial(resumed, "", f"--noam-peak 2x --resume-blend {TOTAL}"),
+}
+
+
+def time_richer_steps(rounds: int) -> None:
+    """The peer is `LambdaLR` on `lr` alone, with tensors where ours has them."""
+    counts = (2, 50)
+    print_header("plan", *(f"{cell}, {n} groups" for n in counts for cell in ("µs", "of LambdaLR")))
+    for name, make in RICHER_PLANS.items():
+        cells = []
+        for groups in counts:
+            peer = lr_scheduler.LambdaLR(optimizer_with(groups, name == "tensor rates"), noam)
+            jobs = {"espsched": make(groups), "LambdaLR": peer.step}
+            best_times(jobs, WARMUP + 10, 1)
+            own, other = best_times(jobs, 2000 // groups, rounds).values()
+            cells += [f"{own * 1e6:.2f}", f"{own / other:.3f}"]
+        print_row(name, *cells)
+
+
 def time_positions(rounds: int) -> None:
     jobs: dict[str, dict[str, Step]] = {"step": {}, "jump": {}, "build and resume": {}}
     for n in (10, 10**9):
@@ -182,15 +233,35 @@ def time_show(rounds: int) -> None:
     print_row(*(f"{t:.3f} s" for t in times.values()), f"{times['show'] / times['torch']:.2f}")
 
 
+def time_forecast(rounds: int) -> None:
+    plans = [f"--optim-scheduler wsd --wsd-decay {5 * n}%" for n in range(1, 11)]
+    jobs: dict[str, Step] = {}
+    for length in 10**4, 10**7:
+        steps, logs = range(length // 200 - 1, length, length // 200), []
+        for decay in 0.1, 0.2, 0.4:
+            rates = [min(1, (1 - step / length) / decay) for step in steps]
+            sums = itertools.accumulate(rates)
+            losses = [2 + total**-0.5 + rate / 10 for total, rate in zip(sums, rates, strict=True)]
+            logs.append({"step": steps, "lr": rates, "valid_loss": losses})
+        jobs[str(length)] = partial(espsched.forecast, logs, plans)
+    short, long = best_times(jobs, 1, rounds).values()
+    print_header("`espsched.forecast`, 10⁴ updates", "10⁷ updates, as a ratio")
+    print_row(f"{short:.2f} s", f"{long / short:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=40, help="Turns that each candidate gets.")
     rounds = parser.parse_args().rounds
     warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
+    logging.getLogger("espsched").setLevel(logging.ERROR)
     print(f"Python {platform.python_version()}, torch {torch.__version__}, {platform.machine()}")
     time_steps(rounds)
+    time_richer_steps(rounds)
     time_positions(rounds)
     time_show(max(1, rounds // 5))
+    time_forecast(max(1, rounds // 5))
+    benchmark_logs.main(10**7 * rounds // 40)
 
 
 if __name__ == "__main__":

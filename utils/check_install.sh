@@ -10,7 +10,9 @@ cd "$work"
 git clone -q "$root" clone
 "${PYTHON:-python3}" -m venv venv
 export PATH=$work/venv/bin:$PATH
-pip install -qq torch==2.13.0 build "$@"
+unset PYTHONPATH
+pip install -qq build "$@"
+torch=$(python clone/utils/choose_torch.py)
 python -m build --outdir dist clone >build.log 2>&1 || { cat build.log; exit 1; }
 rm -rf clone
 
@@ -30,15 +32,17 @@ END
 pip install -qq ./plugin
 
 for source in dist/*.whl dist/*.tar.gz "git+file://${root// /%20}"; do
-    pip install -qq torch==2.13.0 "$@" "$source"
+    pip install -qq "$torch" "$@" "$source"
     test -f "$(python -c 'import espsched; print(espsched.__path__[0])')/py.typed"
     espsched show --optim-scheduler wsd --wsd-warmup 10% --max-steps 1000 >show.txt
     grep -q warm-up show.txt
     espsched train --optim-scheduler half --lr 0.01 --max-steps 5 --outdir run >train.txt 2>&1
     grep -q '"lr": 0.005' run/log.jsonl
+    _ARGCOMPLETE=1 COMP_LINE='espsched list hal' COMP_POINT=17 espsched 8>completed.txt
+    grep -q half completed.txt
     espsched plot --max-steps 5 -o plot.png 2>plot.txt && exit 1
     grep -q 'espsched\[plot\]' plot.txt
-    echo "$source: show, train, a plug-in and the message for a missing extra work ($(python -V))"
+    echo "$source: show, train, completion, a plug-in and a missing extra's message work ($(python -V))"
     rm -rf run
     pip uninstall -qq -y espsched
 done

@@ -5,11 +5,10 @@ import argparse
 import shlex
 from pathlib import Path
 
+from espsched import load_plan
 from espsched.bin.main import main as espsched
-from espsched.options.plan import Plan
 from espsched.preview.figure import save_figure
 from espsched.preview.panels import plan_panels
-from espsched.preview.planned import Planned
 from espsched.scheduler.registry import SCHEDULER_DICT
 
 RUN = "--lr 1e-3 --max-steps 10k --steps-per-epoch 1000"
@@ -63,7 +62,7 @@ def flags_of(alias: str) -> str:
 
 
 def draw(alias: str, path: Path) -> None:
-    planned = Planned.of(Plan(f"{RUN} {flags_of(alias)}"))
+    planned = load_plan(f"{RUN} {flags_of(alias)}")
     save_figure(plan_panels([("", planned)]), str(path), size=(6.4, 2.1))
 
 

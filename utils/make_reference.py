@@ -2,7 +2,7 @@
 
 from espsched.optimizer.options import OPTIMIZER_OPTIONS
 from espsched.options.choices import Choices
-from espsched.options.table import Table
+from espsched.options.registry import FlagRegistry
 from espsched.preview.catalogue import (
     SYMBOLS,
     Option,
@@ -29,12 +29,12 @@ def main() -> None:
     print("# Reference\n\n<!-- Made by utils/make_reference.py. -->\n")
     print("`espsched list ALIAS` prints the same for one scheduler or optimizer.\n")
     print("## Flags of every plan")
-    table = Table(Choices())
-    specific = [*table.optimizer, *table.schedulers["lr"][0][0].actions.values()]
-    print_options([describe_option(a) for a in table.by_dest.values() if a not in specific])
+    flags = FlagRegistry(Choices())
+    specific = [*flags.optimizer.values(), *flags.scheduler_options["lr", "none"].values()]
+    print_options([describe_option(a) for a in flags.by_dest.values() if a not in specific])
 
     print(f"\n## Schedulers\n\n{SYMBOLS}")
-    print("Each also takes [`length`, `interval` and `offset`](schedules.md#composition).")
+    print("Each also takes [`peak`, `length`, `interval` and `offset`](schedules.md#composition).")
     for alias in sorted(SCHEDULER_DICT):
         summary, facts, options = describe_scheduler(dynamic_import_scheduler(alias))
         formula, source = facts

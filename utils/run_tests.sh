@@ -1,10 +1,15 @@
 #!/usr/bin/env bash
 # Installs all that the tests need, once, and runs them. Arguments go on to pytest.
+# --quick leaves out the tests that are slow or need a host or a download, and installs no host.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-. utils/setup_venv.sh test,tensorboard,transformers,accelerate,lightning
-utils/install_hosts.sh
+if [[ " $* " == *" --quick "* ]]; then
+    . utils/setup_venv.sh test
+else
+    . utils/setup_venv.sh test,tensorboard,transformers,accelerate,lightning
+    utils/install_hosts.sh
+fi
 
 export OMP_NUM_THREADS=1
 exec python -m pytest -q -n auto --maxprocesses 4 --dist worksteal "$@"

@@ -2,50 +2,101 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
-from espsched.scheduler.driver import Driver
-from espsched.scheduler.hyper import unwrapped
-from espsched.utils.errors import ConfigError
-from espsched.utils.units import UnknownLength
-
-
-class _LastUpdate:
-    """A hook on an optimizer: whether its last `step` made an update. None: there was no step."""
-
-    made: bool | None = None
-
-    def __call__(self, optimizer: Any, *_: Any) -> None:
-        # On overflow GradScaler leaves `step` out, but a fused optimizer is told to skip by itself.
-        self.made = not getattr(optimizer, "found_inf", False)
+from espsched.builders import build_scheduler
+from espsched.builders.several import plan_for
+from espsched.options.load import Flags
+from espsched.scheduler.runtime.driver import Driver, clock_of, updates_left
+from espsched.scheduler.runtime.joint import members_of
+from espsched.scheduler.runtime.param_groups import unwrapped
+from espsched.scheduler.runtime.updates import UpdateWatch
+from espsched.utils.errors import ConfigError, warn
+from espsched.utils.run_flags import length_mismatch
+from espsched.utils.units import Run, UnknownLength
 
 
 class _GatedStep:
-    def __init__(self, scheduler: Driver, trust_host: bool) -> None:
-        self.scheduler, self.trust_host, self.last = scheduler, trust_host, _LastUpdate()
+    accelerator: Any = None
+    tokens: Any = None
+    """Those of the batches that have been accumulated for the next update."""
 
-    def __call__(self, n_iter: int | None = None) -> None:
-        made, self.last.made = self.last.made, None
-        if n_iter is not None or made or (made is None and self.trust_host):
-            type(self.scheduler).step(self.scheduler, n_iter)
+    def __init__(self, scheduler: Driver, trust_host: bool, accelerator: Any) -> None:
+        self.scheduler, self.trust_host, self.accelerator = scheduler, trust_host, accelerator
+        self.watch(scheduler.optimizer)
+
+    def watch(self, optimizer: Any) -> None:
+        self.watches = [UpdateWatch(member) for member in members_of(optimizer)]
+
+    def __call__(
+        self, n_iter: int | None = None, epoch: int | None = None, tokens: Any = None
+    ) -> None:
+        seen = [made for watch in self.watches if (made := watch.made_update()) is not None]
+        n_iter = epoch if n_iter is None else n_iter
+        if self.tokens is not None:
+            tokens, self.tokens = self.tokens + (0 if tokens is None else tokens), None
+        if n_iter is not None or any(seen) or (self.trust_host and not seen):
+            type(self.scheduler).step(self.scheduler, n_iter, tokens=tokens)
+        elif self.accelerator is not None and not self.accelerator.sync_gradients:
+            self.tokens = tokens
 
 
-def count_real_updates(scheduler: Driver, trust_host: bool = False) -> None:
+_LastUpdate = SimpleNamespace  # A scheduler that release 0.1 pickled whole names this class.
+
+
+def count_real_updates(
+    scheduler: Driver, trust_host: bool = False, accelerator: Any = None
+) -> None:
     """Make `scheduler.step()` move on only if the optimizer has made an update since the last call.
 
     `trust_host` is for a host that already leaves the call out when it does not step the
-    optimizer, and that may update parameters without `optimizer.step()`.
+    optimizer, and that may update parameters without `optimizer.step()`. An `accelerator` tells a
+    batch that is accumulated, whose tokens count, from an update that was skipped.
     """
-    optimizer = unwrapped(scheduler.optimizer)
-    if not hasattr(optimizer, "_optimizer_step_post_hooks"):
-        if trust_host:
-            return
+    if scheduler.optimizer is None:
         raise ConfigError(
-            f"the updates of a {type(optimizer).__name__} cannot be counted. "
+            "a scheduler without an optimizer has no updates to count. Step it yourself."
+        )
+    step = _GatedStep(scheduler, trust_host, accelerator)
+    if all(watch.can_watch for watch in step.watches):
+        vars(scheduler)["step"] = step
+    elif not trust_host:
+        raise ConfigError(
+            f"the updates of a {type(unwrapped(scheduler.optimizer)).__name__} cannot be counted. "
             "Build the scheduler on the torch optimizer itself."
         )
-    step = vars(scheduler)["step"] = _GatedStep(scheduler, trust_host)
-    optimizer.register_step_post_hook(step.last)
+
+
+def scheduler_for_host(
+    optimizer: Any, flags: Flags, host: str, max_steps: int | None, steps_per_epoch: int | None
+) -> Driver:
+    """Build the scheduler for a host that fixes its own batch and length."""
+    plan = plan_for(optimizer, flags).with_run(Run(max_steps, steps_per_epoch))
+    if plan.has_ramp:
+        raise ConfigError(
+            f"{host} fixes its own batch and the run's length, so it would not follow the schedule "
+            "of tokens_per_step, and the rate would be off its curve. Leave that key out, and "
+            "resume with a larger batch under --clock tokens; or use espsched's own Trainer."
+        )
+    return build_scheduler(optimizer, plan, steps_per_epoch=steps_per_epoch)
+
+
+def check_length(scheduler: Driver, host: str, updates: int | None) -> bool:
+    """Return whether the plan fits a run of so many `updates` in all, and warn if not."""
+    left, made = updates_left(scheduler), scheduler.last_epoch
+    if left is None or not updates or made + left == max(made, updates):
+        return True
+    warn(f"{length_mismatch(made + left, updates, host)} Give both the same length.")
+    return False
+
+
+def warn_of_early_end(scheduler: Driver, optimizer: str, advice: str) -> None:
+    """For a finished run whose updates could not be counted ahead. A few may have been skipped."""
+    made, clock = scheduler.last_epoch, clock_of(scheduler)
+    left = clock.end - made if clock.end and clock.is_steady else updates_left(scheduler) or 0
+    if abs(left) > max(1, 0.1 * made):
+        warn(f"{optimizer} has made {made} updates, but its plan is for {made + left}. {advice}")
 
 
 def rising_from_zero(alias: str, warmup: int) -> dict[str, Any]:

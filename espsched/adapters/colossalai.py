@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from espsched.adapters._common import count_real_updates
-from espsched.options.build import build_scheduler
-from espsched.options.plan import Flags
+from espsched.adapters._common import check_length, count_real_updates, scheduler_for_host
+from espsched.options.load import Flags
 from espsched.utils.errors import ConfigError
 from espsched.utils.extras import import_extra
 
@@ -40,9 +39,10 @@ class ScheduleHook(_LRSchedulerHook):
         # What the Trainer calls steps are batches.
         batches = min(trainer.max_epochs * trainer.steps_per_epoch, trainer.max_steps or 10**18)
         per_epoch = trainer.steps_per_epoch // accumulation
-        scheduler = build_scheduler(
-            optimizer, self._args, max_steps=batches // accumulation, steps_per_epoch=per_epoch
+        scheduler = scheduler_for_host(
+            optimizer, self._args, "the Trainer", batches // accumulation, per_epoch
         )
+        check_length(scheduler, "the Trainer", batches // accumulation)
         # A second `fit` goes on where the first ended.
         state = self.lr_scheduler.state_dict() if self.lr_scheduler else self._state
         if state is None:

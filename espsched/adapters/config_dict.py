@@ -7,8 +7,8 @@ from numbers import Integral
 from typing import Any
 
 from espsched.adapters._common import rising_from_zero
-from espsched.options.build import build_optimizer, build_scheduler
-from espsched.utils.errors import ConfigError, did_you_mean, located, quoted, warn
+from espsched.builders import build_optimizer, build_scheduler
+from espsched.utils.errors import ConfigError, did_you_mean, error_context, quoted, warn
 from espsched.utils.numbers import count, decimal, non_negative, positive, positive_count
 
 __all__ = ["set_schedule"]
@@ -31,7 +31,7 @@ _DEFAULTS = {
 
 
 def set_schedule(model: Any, config: Mapping[str, Any]) -> tuple[Any, Any]:
-    """Return `(optimizer, scheduler)`: a warm-up from 0, then a polynomial or cosine decay.
+    """Return `(optimizer, scheduler)` for `model`: a warm-up from 0, then a power or a cosine.
 
     It reads `learning_rate`, `max_steps`, `weight_decay`, `optim_type`, `warmup_steps`,
     `decay_power` and `end_lr`, and passes over the other keys of `config`.
@@ -40,7 +40,7 @@ def set_schedule(model: Any, config: Mapping[str, Any]) -> tuple[Any, Any]:
         raise ConfigError(f"set_schedule takes a dict, not a {type(config).__name__}.")
 
     def read(key: str, convert: Callable[[Any], Any]) -> Any:
-        with located(f"config[{key!r}]"):
+        with error_context(f"config[{key!r}]"):
             return convert(_value(config, key))
 
     lr, max_steps = read("learning_rate", positive), read("max_steps", positive_count)
@@ -67,7 +67,7 @@ def _value(config: Mapping[str, Any], key: str) -> Any:
         return config[key]
     others = [str(name) for name in config if name not in _DEFAULTS]
     if _DEFAULTS[key] is None:
-        nearest = did_you_mean(key, others).replace("Did you mean", "Is it misspelt as")
+        nearest = did_you_mean(key, others, "Is it misspelt as")
         raise ConfigError(f"is missing, and has no default.{nearest}")
     if key not in config and (slips := get_close_matches(key, others, cutoff=0.9)):
         warn(f"config[{slips[0]!r}] is not read, and {key} is {_DEFAULTS[key]!r}. Is it misspelt?")

@@ -7,22 +7,20 @@ from typing import NoReturn
 
 import configargparse
 
+from espsched.bin.like import add_hint_arguments, converted_flags
 from espsched.lm.options import recorded_names
-from espsched.options.config_file import read_config
-from espsched.options.parse import read_args, split_flags
-from espsched.options.plan import Plan
-from espsched.options.settings import Setting, scan
-from espsched.options.table import CONFIG_FLAGS, HelpFormatter
-from espsched.preview.planned import filled_run
-from espsched.utils.errors import ConfigError, note
+from espsched.options.choices import Choices
+from espsched.options.fixed_flags import CONFIG_FLAGS
+from espsched.options.load import plan_of
+from espsched.options.parse import read_args
+from espsched.options.registry import FlagRegistry
+from espsched.options.settings import RECORD, Setting, settings_in, split_flags, split_line
+from espsched.plan import Plan
+from espsched.utils.arguments import HelpFormatter, actions_of, add_action
+from espsched.utils.errors import ConfigError, error_context, quoted, warn
 from espsched.utils.names import name_of
+from espsched.utils.run_flags import RUN_FLAGS
 from espsched.utils.units import Run
-
-_RUN_FLAGS = ("max_steps", "epochs", "steps_per_epoch", "tokens_per_step")
-_FOREIGN_KEYS = {
-    *("lr_scheduler", "lr_scheduler_type", "learning_rate", "sched"),
-    *("scheduler_conf", "optim_conf", "transformer_lr"),
-}
 
 
 class _CommandParser(configargparse.ArgumentParser):
@@ -43,9 +41,15 @@ def command_parser(name: str, description: str | None) -> argparse.ArgumentParse
 def preview_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     """Return the parser of a command that takes the flags of a training run."""
     parser = command_parser(name, description)
-    add = parser.add_argument_group("where the plan comes from").add_argument
-    add("--like", metavar="FILE", help="Start from another framework's config; see convert.")
+    group = parser.add_argument_group("where the plan comes from")
+    add = group.add_argument
+    add(
+        "--like",
+        metavar="FILE",
+        help="Start from a config, script, checkpoint or run; see convert.",
+    )
     add("--from", metavar="FORMAT", help="The format of that file, if it is not recognised.")
+    add_hint_arguments(group)
     add(
         "--ignore-unknown",
         action="store_true",
@@ -54,83 +58,49 @@ def preview_parser(name: str, description: str | None) -> argparse.ArgumentParse
     return parser
 
 
-def add_log_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("how the log is read").add_argument
-    add("--step-column", metavar="NAME", help="The column that counts updates.")
-    add(
-        "--rate-column",
-        metavar="[KEY=]NAME",
-        action="append",
-        help="The column or tag of lr, or of another key. Repeatable.",
-    )
-    add(
-        "--count-from",
-        type=int,
-        choices=[0, 1],
-        help="The step that the log gives the first update. By default its format or steps tell.",
-    )
-
-
-def named_columns(args: argparse.Namespace, keys: Sequence[str]) -> dict[str, str]:
-    """Return the column that `--rate-column` gives each key."""
-    columns = {}
-    for text in args.rate_column or ():
-        key, _, name = text.partition("=")
-        known = {name_of(key): key for key in keys}.get(name_of(key))
-        if name and not known:
-            raise ConfigError(
-                f"--rate-column {text}: the plan has no key {key}, only {', '.join(keys)}. "
-                f"For a column of that very name, write lr={text}."
-            )
-        columns[known if name and known else "lr"] = name or text
-    return columns
-
-
 def scan_line(parser: argparse.ArgumentParser, argv: Sequence[str]) -> list[Setting | str]:
     """Cut a line into settings and other words, before it is known which schedulers it chooses."""
-    own = {name_of(flag): action for action in parser._actions for flag in action.option_strings}
-    return scan(argv, own.get)
+    own = {name_of(flag): action for action in actions_of(parser) for flag in action.option_strings}
+    return split_line(argv, (FlagRegistry(Choices()).by_name | own).get)
 
 
 def value_on_line(parser: argparse.ArgumentParser, argv: Sequence[str], name: str) -> str | None:
-    found = [s for s in scan_line(parser, argv) if isinstance(s, Setting) and s.name == name]
+    found = [s for s in settings_in(scan_line(parser, argv)) if s.name == name]
     return found[-1].word() if found else None
 
 
 def read_plan(
     parser: argparse.ArgumentParser, argv: Sequence[str], fallback: Run | None = None
-) -> Plan:
-    """Read a line for a `preview_parser`. `--like` turns to `fallback` if it needs the run."""
-    settings = [item for item in scan_line(parser, argv) if isinstance(item, Setting)]
-    last = {setting.name: setting for setting in settings}
-    converted = []
-    if "like" in last:
-        source = last["from"].word() if "from" in last else None
-        converted = _converted(last["like"].word(), source, _run_on(settings), fallback)
-    elif "from" in last and "ignore_unknown" not in last:
-        raise ConfigError("--from has no effect without --like FILE.")
-    elif "ignore_unknown" not in last:
-        _refuse_foreign_schedule(settings)
-    reader, words = parser, [*converted, *argv]
-    if any(name in last for name in CONFIG_FLAGS) and "help" not in last and "-h" not in argv:
-        reader = _with_flags_on_line(parser, last)
-    args = read_args(reader, words, True, "ignore_unknown" in last, familiar=recorded_names())
-    for action in parser._actions:
+) -> tuple[argparse.Namespace, Plan]:
+    """Read a line for a `preview_parser`: its own flags, and the plan, whose curves are lazy.
+
+    `fallback` has the sizes that the line leaves open.
+    """
+    line = settings_in(scan_line(parser, argv))
+    names = {setting.name for setting in line}
+    reader, words = parser, [*converted_flags(line, fallback), *argv]
+    if names.intersection(CONFIG_FLAGS) and "help" not in names and "-h" not in argv:
+        reader = _with_flags_on_line(parser, names)
+    args = read_args(reader, words, True, "ignore_unknown" in names, familiar=recorded_names())
+    for action in actions_of(parser):
         vars(args).setdefault(action.dest, action.default)
-    return Plan(args)
+    _refuse_piped_config_without_plan(args, line)
+    plan = plan_of(args).with_run(fallback)
+    for assumption in plan.assumptions:
+        warn(assumption)
+    return args, plan
 
 
-def _refuse_foreign_schedule(line: list[Setting]) -> None:
-    """With their keys skipped, any two of another framework's configs would look the same."""
+def _refuse_piped_config_without_plan(args: argparse.Namespace, line: list[Setting]) -> None:
+    """A pipe can be read only once, so its config is checked after parsing, by what it set."""
     paths = [word for s in line if s.name in CONFIG_FLAGS for word in s.words or ()]
-    if not all(map(os.path.isfile, paths)):
-        return  # A pipe can be read only once.
-    keys = [setting for path in paths for setting in read_config(path)]
-    foreign = [setting for setting in keys if setting.name in _FOREIGN_KEYS and setting.words]
-    if foreign and not any(s.name in ("optim_scheduler", "schedulers") for s in line + keys):
+    pipes = [path for path in paths if not os.path.isfile(path)]
+    stated = getattr(args, RECORD)["given"].items()
+    is_default_plan = all(name in RUN_FLAGS and not origin for name, origin in stated)
+    if pipes and is_default_plan and not hasattr(args, "learning_rate"):
         raise ConfigError(
-            f"{foreign[0].place} is not espsched's, and no scheduler is chosen. Give another "
-            f"framework's config as --like {foreign[0].source}, or add --optim-scheduler."
+            f"{pipes[0]}: none of its top-level keys is espsched's. Give another framework's "
+            "config as --like FILE, or add --optim-scheduler."
         )
 
 
@@ -139,10 +109,10 @@ def _with_flags_on_line(
 ) -> argparse.ArgumentParser:
     """Leave out the command's other flags: `format` or `log` in a training config is not ours."""
     lean = _CommandParser(prog=parser.prog, add_help=False, allow_abbrev=False)
-    for action in parser._actions:
+    for action in actions_of(parser):
         flags = action.option_strings
         if not flags or "-o" in flags or any(name_of(flag) in names for flag in flags):
-            lean._add_action(action)
+            add_action(lean, action)
     return lean
 
 
@@ -154,28 +124,25 @@ def words_of_plan(text: str) -> list[str]:
 
 def plan_in_word(command: str, text: str, more: Sequence[str], fallback: Run | None = None) -> Plan:
     """Read a plan that came as one word, with `more` flags after its own."""
-    return read_plan(preview_parser(command, None), [*words_of_plan(text), *more], fallback)
+    return read_plan(preview_parser(command, None), [*words_of_plan(text), *more], fallback)[1]
 
 
-def _run_on(settings: list[Setting]) -> Plan:
-    run_flags = [setting for setting in settings if setting.name in _RUN_FLAGS]
-    return Plan([f"{setting.spelling}={setting.word()}" for setting in run_flags])
+def other_plan(command: str, text: str, first: Plan, ignore_unknown: bool = False) -> Plan:
+    """Read a `--vs`. It takes over the run and `--lr` from `first`, unless it has its own."""
+    if not text.strip():
+        raise ConfigError(
+            "--vs needs quoted flags or a config, as in --vs '--optim-scheduler rex'."
+        )
+    more = ["--ignore-unknown"] * ignore_unknown + ["--no-plugins"] * first.no_plugins
+    with error_context(f"--vs {quoted(text)}"):
+        plan = plan_in_word(command, text, more, first.run)
+        if not plan.optimizer.is_given and "lr" in first.optimizer.bases:
+            plan = plan.with_default_lr(first.optimizer.bases["lr"])
+        _ = plan.curves  # Built here, so that an error names this --vs.
+    return plan
 
 
-def _converted(path: str, source: str | None, run_flags: Plan, fallback: Run | None) -> list[str]:
-    from espsched.convert import Conversion, convert  # Late: most lines need none of its readers.
-
-    def convert_for(run: Run) -> Conversion:
-        if run_flags.values["epochs"] and run.max_steps is None:
-            raise ConfigError("--epochs needs --steps-per-epoch.")
-        return convert(path, run, source)
-
-    try:
-        conversion = convert_for(run_flags.run())
-    except ConfigError:
-        if fallback in (None, Run()):
-            raise
-        conversion = convert_for(filled_run(run_flags, fallback))
-    for message in conversion.notes:
-        note(message)
-    return conversion.flags
+def join_vs(argv: Sequence[str]) -> list[str]:
+    """Join `--vs` to its value, which may well look like a flag."""
+    words = iter(argv)
+    return [f"--vs={next(words, '')}" if word == "--vs" else word for word in words]

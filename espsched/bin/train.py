@@ -1,5 +1,6 @@
 """Train a small Transformer language model on characters, under any schedule."""
 
+import argparse
 import logging
 import os
 import sys
@@ -11,13 +12,17 @@ from espsched.options.parse import read_args
 from espsched.utils.errors import ConfigError, ScheduleWarning, logger
 
 
+def get_parser() -> argparse.ArgumentParser:
+    parser = command_parser("train", __doc__)
+    add_arguments(parser)
+    return parser
+
+
 def main(argv: list[str]) -> int:
     if os.environ.get("RANK", "0") != "0":  # Under torchrun, rank 0 speaks for all.
         logger.setLevel(logging.ERROR)
         warnings.simplefilter("ignore", ScheduleWarning)
-    parser = command_parser("train", __doc__)
-    add_arguments(parser)
-    args = read_args(parser, argv)
+    args = read_args(get_parser(), argv)
     check_arguments(args)
     from espsched.lm.train import train  # Late, so that --help and a mistake do not wait for torch.
 
@@ -27,6 +32,7 @@ def main(argv: list[str]) -> int:
         print(f"espsched train: error: {error}", file=sys.stderr)
         return 1
     except (MemoryError, RuntimeError) as error:
+        # On a CPU, torch reports a failed allocation as a plain RuntimeError.
         if not isinstance(error, MemoryError) and "allocate" not in str(error):
             raise
         raise ConfigError(

@@ -1,25 +1,28 @@
 """Print the value of each scheduled key at each update."""
 
+import argparse
 import sys
 
 from espsched.bin.common import preview_parser, read_plan
-from espsched.preview.planned import Planned, note_assumptions
-from espsched.preview.values import as_csv, as_json
-from espsched.utils.errors import located
-from espsched.utils.units import UnknownLength, durations, to_updates
+from espsched.preview.values import as_csv, as_json, columns_of
+from espsched.utils.errors import error_context
+from espsched.utils.units import UnknownLength, durations
 
 
-def main(argv: list[str]) -> int:
+def get_parser() -> argparse.ArgumentParser:
     parser = preview_parser("values", __doc__)
     parser.add_argument("--at", type=durations, help="Only these updates, as in 0,1,50%%.")
     parser.add_argument("--format", choices=["csv", "json"], default="csv", help="The format.")
-    planned = Planned.of(read_plan(parser, argv))
-    args, run = planned.plan.args, planned.run
-    if args.at is None and run.max_steps is None:
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    args, plan = read_plan(get_parser(), argv)
+    if args.at is None and plan.run.max_steps is None:
         raise UnknownLength(f"which updates? Give --at, or {UnknownLength.WHAT_WOULD_DO}.")
-    with located("--at"):
-        updates = [to_updates(n, run) for n in args.at] if args.at else range(planned.length)
-    note_assumptions(planned.curves)
+    with error_context("--at"):
+        updates = [plan.updates(n) for n in args.at] if args.at else range(plan.length)
+    plan.note_assumptions()
     write = as_json if args.format == "json" else as_csv
-    sys.stdout.writelines(write(planned.curves, updates))
+    sys.stdout.writelines(write(columns_of(plan), updates))
     return 0

@@ -1,69 +1,116 @@
-"""From a file to its flags and notes."""
+"""From a source to its flags and notes."""
 
 import os
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from espsched.convert.formats import FORMATS, format_named, recognise
 from espsched.convert.line import options_of, words_of
-from espsched.convert.loading import load
 from espsched.convert.recipe import Recipe
-from espsched.convert.section import Located, Section
+from espsched.convert.section import Located, Report, Section, Table
+from espsched.convert.sources import Candidate, Hints, candidates_in, combined, name_of_source
+from espsched.convert.unknown_keys import refuse_unknown_keys
 from espsched.utils.errors import ConfigError
 from espsched.utils.units import Run
 
-_ABOUT_THE_RATE = re.compile(r"(?<![a-z])(lrs?|learning.?rate|warm.?up|sched\w*)(?![a-z])", re.I)
+_MOST_COMMANDS_COMPARED = 30
+
+Source = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class Conversion:
+    """What `convert` returns.
+
+    Attributes:
+        flags: The words of a command line, not quoted for a shell.
+        notes: The source's quirks, the defaults that were assumed, and what was not carried over.
+        config: The same as `flags`, as a `--config` file holds them.
+    """
+
     flags: list[str]
-    """The words of a command line, not quoted for a shell."""
     notes: list[str]
-    """The source's quirks, and the settings that were not carried over."""
     config: dict[str, Any]
-    """The same as `flags`, as a `--config` file holds them."""
 
 
 def convert(
-    path: str | os.PathLike[str], run: Run | None = None, source: str | None = None
+    path: Source | Sequence[Source],
+    run: Run | None = None,
+    source: str | None = None,
+    hints: Hints | None = None,
 ) -> Conversion:
-    """Convert a config of the format `source`, or of the one that it is recognised as.
+    """Return the flags that give the same rate at every update as another framework would.
 
-    What `run` states about the run beats what the file does. Anything that cannot be converted
-    exactly raises a `ConfigError`.
+    Args:
+        path: A config, a shell script, a command line as text, a saved scheduler state, a
+            checkpoint or a run's directory. Of several, later ones are laid over earlier ones, and
+            a DeepSpeed config is completed by the transformers arguments in the others.
+        run: What is known about the run. It beats what the source states.
+        source: The format, where the keys do not tell it.
+        hints: Keys to ignore, and values for a script's variables.
+
+    Raises:
+        ConfigError: The source cannot be converted exactly. Nothing that it names is run.
     """
-    file, named = os.fspath(path), source and format_named(source)
-    data = load(file)
-    name = named or recognise(data, file)
-    chosen = FORMATS[name]
-    notes: list[str] = []
-    config, recipe = Section(data, file, notes), Recipe(run or Run(), notes)
-    key_count = len(data)
+    sources = [path] if isinstance(path, str | os.PathLike) else path
+    names, hints = [os.fspath(each) for each in sources], hints or Hints()
+    named = format_named(source) if source else None
+    choices = list(product(*(candidates_in(name, hints) for name in names)))
+    if not names:
+        raise ConfigError("give a config, a script or a command to convert.")
+    if hints.command is not None:
+        if not 0 < hints.command <= len(choices):
+            raise ConfigError(f"--command {hints.command}: give a number from 1 to {len(choices)}.")
+        choices = [choices[hints.command - 1]]
+    results: list[Conversion] = []
+    refusals: list[ConfigError] = []
+    for choice in choices[:_MOST_COMMANDS_COMPARED]:
+        try:
+            results.append(_converted(choice, run or Run(), named, hints))
+        except ConfigError as error:
+            refusals.append(error)
+    if not results:
+        raise refusals[0]
+    if len(results) < len(choices) or any(each.flags != results[0].flags for each in results):
+        lines = [f"{i} (line {max(line for line, _ in c)})" for i, c in enumerate(choices[:9], 1)]
+        raise ConfigError(
+            f"{name_of_source(names[0])}: has {len(choices)} training commands, whose schedules "
+            f"may differ. Choose one with --command: {', '.join(lines)}."
+        )
+    return results[0]
+
+
+def _converted(
+    choice: Sequence[Candidate], run: Run, named: str | None, hints: Hints
+) -> Conversion:
+    report = Report()
+    data = combined([config_of(report.notes) for _, config_of in choice])
+    name = recognise(data, named)
+    config, recipe = Section(data, report), Recipe(run, report.notes)
     try:
-        if chosen.refuses_repeated_keys:
-            _refuse_repeated_keys(config)
-        chosen.read(config, recipe)
-        if len(config.unread()) >= key_count:
-            raise ConfigError(f"none of its top-level keys is one of {name}'s; check --from.")
+        if FORMATS[name].refuses_repeated_keys:
+            _refuse_repeated_keys(data, report)
+        FORMATS[name].read(config, recipe)
+        refuse_unknown_keys(config, name, hints.ignore_unknown)
         options = options_of(recipe)
     except Located as error:
         raise ConfigError(str(error)) from None
     except ConfigError as error:
-        raise type(error)(f"{file}: {error}") from None
+        raise type(error)(f"{data.file}: {error}") from None
     except (ArithmeticError, RecursionError):
-        raise ConfigError(f"{file}: its numbers or lists are too large to convert.") from None
-    for section in (config, *recipe.searched):
-        for key in section.unread():
-            if _ABOUT_THE_RATE.search(key) and section.data[key]:
-                recipe.left_out(section.name(key), "the framework's own schedule does not read it")
-    return Conversion(words_of(options), list(dict.fromkeys(notes)), options)
+        raise ConfigError(f"{data.file}: its numbers or lists are too large to convert.") from None
+    if report.defaults:
+        listed = ", ".join(f"{key} {value}" for key, value in report.defaults.items())
+        report.notes.append(f"not stated, so the default of {name} is used: {listed}.")
+    return Conversion(words_of(options), list(dict.fromkeys(report.notes)), options)
 
 
-def _refuse_repeated_keys(section: Section) -> None:
-    for key in sorted(getattr(section.data, "repeated", ())):
-        raise section.error(key, "is given twice, which its framework refuses too. Keep one.")
-    for key, value in section.data.items():
-        if isinstance(value, dict):
-            _refuse_repeated_keys(section.inner(key, value))
+def _refuse_repeated_keys(data: Table, report: Report, path: tuple[str, ...] = ()) -> None:
+    for key in sorted(data.repeated):
+        problem = "is given twice, which its framework refuses too. Keep one."
+        raise Section(data, report, path).error(key, problem)
+    for key, value in data.items():
+        if isinstance(value, Table):
+            _refuse_repeated_keys(value, report, (*path, key))

@@ -70,13 +70,10 @@ def tri_stage(
     """Return `tristage`, and the same curve for a run that ends before the stages do."""
     ramp = {"warmup": warmup, "start": Multiple(start), "offset": offset}
     rest = None if warmup + hold + decay == run else decay
-    steady = max(0, warmup + hold - offset)
-    fall = form(
-        "exp", gamma=end, every=decay, offset=offset + steady - warmup - hold, end=Multiple(end)
-    )
+    total, low = warmup + hold + decay, Multiple(end)
     return [
-        form("tristage", **ramp, hold=hold, decay=rest, end=Multiple(end)),
-        form("constant", **ramp).then(steady, fall),
+        form("tristage", **ramp, hold=hold, decay=rest, end=low),
+        form("wsd", **ramp, total=total, decay=decay, shape="exp", end=low),
     ]
 
 
@@ -97,7 +94,7 @@ class Schedule:
     """A base and the forms of its curve. Each is exact; the first that the core accepts is used.
 
     A form that would not be exact for the options at hand is passed as None. `exact` is the
-    curve as a formula, for when no other form will do.
+    curve as a formula, used if the core accepts none of the forms.
     """
 
     def __init__(self, base: float | Scale, *forms: Form | None, exact: Term | None = None) -> None:

@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import warnings
 from typing import Any
 
 from espsched.convert.forms import Form, Multiple, Part, Rate, Schedule
@@ -10,33 +9,68 @@ from espsched.convert.recipe import Recipe
 from espsched.convert.shapes import tidy
 from espsched.convert.timeline import Duration
 from espsched.optimizer.options import OPTIMIZER_OPTIONS
-from espsched.options.plan import Plan
+from espsched.options.choices import Choices
+from espsched.options.fixed_flags import CONFIG_FLAGS
+from espsched.options.load import plan_of
+from espsched.options.registry import FlagRegistry
+from espsched.options.settings import PAIRED, settings_in, split_line
+from espsched.scheduler.declare import own_options
 from espsched.scheduler.interface import dynamic_import_scheduler
+from espsched.scheduler.registry import SCHEDULER_DICT
 from espsched.utils.arguments import declared_by
-from espsched.utils.errors import ConfigError
-from espsched.utils.names import attribute_of
+from espsched.utils.errors import ConfigError, without_warnings
+from espsched.utils.names import attribute_of, name_of
 from espsched.utils.numbers import as_text
 
 Options = dict[str, Any]
 """Flags without their dashes, with values as a config file would hold them."""
 
 
+def is_built_in(scheduler: str = "none", optimizer: str = "adamw") -> bool:
+    """Tell whether the names can be used without importing anything."""
+    return name_of(scheduler) in map(name_of, SCHEDULER_DICT) and optimizer in OPTIMIZER_OPTIONS
+
+
+def own_names(choices: list[str]) -> set[str]:
+    """Return the names of our flags under these choices of schedulers, optimizer and groups."""
+    settings = settings_in(split_line(["--no-plugins", *choices], lambda name: None))
+    return FlagRegistry(Choices.of(settings)).by_name.keys() - CONFIG_FLAGS
+
+
 def words_of(options: Options) -> list[str]:
     words = []
     for name, value in options.items():
-        if value is True:
-            words.append(f"--{name}")
+        if isinstance(value, bool):
+            words.append(f"--{name}" if value else f"--{name}=false")
             continue
-        for item in value if name == "schedulers" else [value]:
+        for item in value if name in PAIRED and isinstance(value, list) else [value]:
             words += [f"--{name}", as_text(item)]
     return words
 
 
 def options_of(recipe: Recipe) -> Options:
+    if recipe.own:
+        return _own_options(recipe)
     options = _optimizer_options(recipe)
     for key, schedule in recipe.schedules.items():
         options = _with_schedule(options, key, schedule, recipe)
     return options | _run_options(options, recipe)
+
+
+def _own_options(recipe: Recipe) -> Options:
+    """A plan of ours beats its host's settings, and the run that the user gave beats both."""
+    host, own = _optimizer_options(recipe) if recipe.schedules else {}, recipe.own
+    given = {k.replace("_", "-"): size for k, size in vars(recipe.timeline.given).items() if size}
+    if "optim" in own:
+        host = {name: value for name, value in host.items() if name == "lr"}
+    run = _run_options(own, recipe)
+    if own.keys() & {"max-steps", "epochs"} or "max-steps" in given:
+        run = {name: value for name, value in run.items() if name == "steps-per-epoch"}
+    if "max-steps" in given:
+        own = {name: value for name, value in own.items() if name != "epochs"}
+    options = host | run | own | given
+    _check(options)
+    return options
 
 
 def _optimizer_options(recipe: Recipe) -> Options:
@@ -57,7 +91,8 @@ def _run_options(options: Options, recipe: Recipe) -> Options:
 
 def _with_schedule(earlier: Options, key: str, schedule: Schedule, recipe: Recipe) -> Options:
     for form in schedule.all_forms():
-        run = recipe.timeline.updates
+        # Under a ramp, a count of updates says nothing about where a schedule ends.
+        run = None if recipe.timeline.tokens_before else recipe.timeline.updates
         options = _added(earlier, key, form.within(run), schedule.base, run)
         try:
             _check(options | _run_options(options, recipe))
@@ -70,10 +105,8 @@ def _with_schedule(earlier: Options, key: str, schedule: Schedule, recipe: Recip
 
 def _check(options: Options) -> None:
     """Build the plan as the user's program will, which is also where its warnings belong."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        plan = Plan(words_of(options))
-        plan.curves(plan.run())
+    with without_warnings():
+        _ = plan_of(["--no-plugins", *words_of(options)]).curves
 
 
 def _added(earlier: Options, key: str, form: Form, base: float, run: int | None) -> Options:
@@ -98,13 +131,13 @@ def _added(earlier: Options, key: str, form: Form, base: float, run: int | None)
 def _needed(part: Part, base: float, span: int | None, in_product: bool) -> Options:
     """Return a scheduler's options, without those that say what it would do anyway."""
     cls = dynamic_import_scheduler(part.name.partition("@")[0])
-    actions = {action.dest: action for action in cls._actions("lr")}
+    actions = {action.dest: action for action in own_options(cls, "lr").values()}
     idle = {"offset": 0, "interval": 1, "total": None if cls.alias == "cosine" else span}
     needed = {}
     for name, value in part.options.items():
         written = _written(value, base, in_product)
         action = actions.get(attribute_of(f"lr_{cls.alias}_{name}"))
-        no_ramp = name == "start" and not part.options.get("warmup")
+        no_ramp = name == "start" and not (part.options.get("warmup") or "rewarm" in part.options)
         # An epoch of one update is still an epoch if the line is used for another run.
         is_idle = idle.get(name) == value and not (name == "interval" and written != 1)
         if not (is_idle or no_ramp or _is_default(written, action)):

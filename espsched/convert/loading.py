@@ -1,7 +1,8 @@
-"""Read a foreign config, YAML or Hjson, into plain data."""
+"""Read a foreign config, in YAML, Hjson or TOML, into plain data."""
 
 import re
-from pathlib import PurePath
+import sys
+from pathlib import Path
 from typing import Any
 
 import hjson
@@ -10,18 +11,38 @@ import yaml
 from espsched.convert.section import Table
 from espsched.utils import yaml_nodes
 from espsched.utils.errors import ConfigError
-from espsched.utils.text import read_text
+from espsched.utils.text import check_size
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".hjson", ".toml")
 
 _COMMENTS_THEN_BRACE = re.compile(r"(?:\s|(?:#|//)[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*\{")
+_TOML_TABLE = re.compile(r"^\[[\w.]+\] *(#.*)?\n(?:\s|#.*\n)*[\w.-]+ *=", re.M)
+_KEY = re.compile(r"""^([ \t]*)(?:- )?["']?([\w-]+)["']? *[:=] *(!\w+)?""", re.M)
 _TYPED_SCALARS = ("null", "bool", "int", "float")
 
 
-def load(path: str) -> Table:
-    """Return the file's top-level mapping."""
-    text = read_text(path, yaml_nodes.MAX_BYTES)
-    suffix = PurePath(path).suffix.lower()
-    in_braces = suffix not in (".yaml", ".yml") and _COMMENTS_THEN_BRACE.match(text)
-    data = _from_hjson(text, path) if in_braces or suffix == ".hjson" else _from_yaml(path)
+def parse_config(text: str, path: str) -> Table:
+    """Return the top-level mapping of the file at `path`, which holds `text`."""
+    suffix = Path(path).suffix.lower()
+    if suffix == ".py":
+        raise ConfigError(
+            f"{path}: is Python, which is never run. Give the config or the command that it is "
+            "started with, or find the flags from the run's log with `espsched infer LOG`."
+        )
+    data: Any
+    if suffix == ".toml" or (suffix not in CONFIG_SUFFIXES and _TOML_TABLE.search(text)):
+        data = _from_toml(text, path)
+    elif suffix == ".hjson" or (
+        suffix not in (".yaml", ".yml") and _COMMENTS_THEN_BRACE.match(text)
+    ):
+        data = _from_hjson(text, path)
+    else:
+        data = _from_yaml(text, path)
     if not data:
         raise ConfigError(f"{path}: is empty; give a training config.")
     if not isinstance(data, Table):
@@ -29,16 +50,30 @@ def load(path: str) -> Table:
     return data
 
 
-def _from_yaml(path: str) -> Any:
-    node = yaml_nodes.compose(path)
-    return node and _plain(node)
+def skim(text: str) -> set[str]:
+    """Return the dotted keys and the tags of a text by its indentation, without parsing it."""
+    found: set[str] = set()
+    parents: list[tuple[int, str]] = []
+    for indent, key, tag in _KEY.findall(text):
+        name = key.replace("-", "_").lower()
+        parents = [parent for parent in parents if parent[0] < len(indent)][:8]
+        parents.append((len(indent), name))
+        found |= {".".join(name for _, name in parents), f"*.{name}" * bool(indent), tag}
+    return found
 
 
-def _plain(node: yaml.Node) -> Any:
+def _from_yaml(text: str, path: str) -> Any:
+    # A script's here-document may have grown past the limit that its file was read under.
+    check_size(path, text.encode(errors="replace"), yaml_nodes.MAX_BYTES)
+    node = yaml_nodes.compose_text(text, path)
+    return node and _plain(node, path)
+
+
+def _plain(node: yaml.Node, path: str) -> Any:
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item) for item in node.value]
+        return [_plain(item, path) for item in node.value]
     if isinstance(node, yaml.MappingNode):
-        return _table(node)
+        return _table(node, path)
     if node.tag.rpartition(":")[2] not in _TYPED_SCALARS:
         return node.value
     try:
@@ -47,26 +82,24 @@ def _plain(node: yaml.Node) -> Any:
         return node.value  # Whoever reads this key says what is wrong with it.
 
 
-def _table(node: yaml.MappingNode) -> Table:
-    table, inherited = Table(), Table()
+def _table(node: yaml.MappingNode, path: str) -> Table:
+    table, parents = Table(path), []
     for key, value in node.value:
         if yaml_nodes.is_merge(key):
-            merged = _plain(value)
-            for parent in reversed(merged if isinstance(merged, list) else [merged]):
-                if isinstance(parent, Table):
-                    inherited.update(parent)
-                    inherited.lines.update(parent.lines)
+            merged = _plain(value, path)
+            parents += merged if isinstance(merged, list) else [merged]
         elif isinstance(key, yaml.ScalarNode):
-            table.add(key.value, _plain(value), yaml_nodes.line_of(key))
-    for name in inherited:
-        if name not in table:
-            table.add(name, inherited[name], inherited.lines[name])
+            table.add(key.value, _plain(value, path), f"{path}:{yaml_nodes.line_of(key)}")
+    for parent in (parent for parent in parents if isinstance(parent, Table)):
+        for name in [name for name in parent if name not in table]:
+            table.add(name, parent[name], parent.places[name])
     return table
 
 
 def _from_hjson(text: str, path: str) -> Any:
     try:
-        return hjson.loads(text.replace("\xa0", " ").rstrip("\x1a"), object_pairs_hook=_from_pairs)
+        text = text.replace("\xa0", " ").rstrip("\x1a")
+        return hjson.loads(text, object_pairs_hook=lambda pairs: table_of(pairs, path))
     except hjson.HjsonDecodeError as error:
         raise ConfigError(f"{path}:{error.lineno}: {error.msg.rstrip('.')}.") from None
     except RecursionError:
@@ -75,8 +108,15 @@ def _from_hjson(text: str, path: str) -> Any:
         raise ConfigError(f"{path}: is cut short, or holds a number that is too large.") from None
 
 
-def _from_pairs(pairs: list[tuple[str, Any]]) -> Table:
-    table = Table()
+def _from_toml(text: str, path: str) -> Table:
+    try:
+        return table_of(tomllib.loads(text.replace("\xa0", " ").rstrip("\x1a")).items(), path)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path}: is not valid TOML: {error}.") from None
+
+
+def table_of(pairs: Any, path: str) -> Table:
+    table = Table(path)
     for key, value in pairs:
-        table.add(key, value)
+        table.add(str(key), table_of(value.items(), path) if type(value) is dict else value)
     return table

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from espsched.convert.forms import Schedule
-from espsched.convert.section import Section
 from espsched.convert.timeline import Timeline
 from espsched.utils.errors import quoted
 from espsched.utils.units import Run
@@ -20,11 +19,8 @@ class Recipe:
         self.optimizer: str | None = None
         self.optimizer_options: dict[str, Any] = {}
         self.schedules: dict[str, Schedule] = {}
-        self.searched: list[Section] = []
-
-    def also_search(self, section: Section) -> None:
-        """Have a section searched for unread keys about the rate, as the top level is."""
-        self.searched.append(section)
+        self.own: dict[str, Any] = {}
+        """Flags that the source gives as espsched's own."""
 
     def note(self, message: str) -> None:
         self.notes.append(message)

@@ -1,33 +1,82 @@
 """One mapping of a foreign config, read key by key with errors that name their place."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any, TypeVar, overload
 
 from espsched.convert.references import resolved
+from espsched.convert.shell.words import readable, unknown_in
 from espsched.utils.errors import ConfigError, did_you_mean, quoted
-from espsched.utils.numbers import non_negative
+from espsched.utils.numbers import as_text, non_negative
 
 T = TypeVar("T")
 
 REQUIRED: Any = object()
+_AUTO = (
+    '"auto" is filled in by the transformers Trainer. Give its arguments too, as a second file or '
+    "as flags, or write the value in its place."
+)
 
 
 class Table(dict[str, Any]):
-    """A mapping that knows the line of each key, and which keys were given twice."""
+    """A mapping that knows where each key stands, how it was spelt, and if it was given twice."""
 
-    def __init__(self) -> None:
-        self.lines: dict[str, int] = {}
+    def __init__(self, file: str = "") -> None:
+        self.file = file
+        self.places: dict[str, str] = {}
+        self.flags: dict[str, str] = {}
         self.repeated: set[str] = set()
+        self.program = ""
+        """The script or module, if the keys are the flags of a command."""
+        self.processes: list[str] = []
+        """The launcher's counts of nodes, and of processes on each."""
 
-    def add(self, key: str, value: Any, line: int = 0) -> None:
+    def add(self, key: str, value: Any, place: str = "", flag: str | None = None) -> None:
         if key in self:
             self.repeated.add(key)
-        self[key], self.lines[key] = value, line
+            del self[key]  # For some keys, the order decides.
+        self[key], self.places[key] = value, place or self.file
+        self.flags |= {key: flag} if flag else {}
+
+    def overlay(self, other: "Table") -> None:
+        """Take in the settings of `other`, which win. Mappings are merged."""
+        self.program = other.program or self.program
+        self.processes = other.processes or self.processes
+        spellings = {key.replace("-", "_"): key for key in self}
+        for key, value in other.items():
+            name = spellings.get(key.replace("-", "_"), key)
+            if isinstance(value, Table) and isinstance(self.get(name), Table):
+                self[name].overlay(value)
+            else:
+                self.pop(name, None)
+                self.add(name, value, other.places.get(key, ""), other.flags.get(key))
+        self.repeated |= other.repeated
+
+    def table_at(self, keys: Iterable[str]) -> "Table":
+        """Return the mapping under these keys, which is made if there is none."""
+        table = self
+        for key in keys:
+            if not isinstance(name := table.get(key), Table):
+                table[key] = Table(self.file)
+                # jsonargparse takes a bare name for its class_path.
+                table[key].update({"class_path": name} if isinstance(name, str) else {})
+            table = table[key]
+        return table
 
 
 class Located(ConfigError):
     """An error whose message starts with the file."""
+
+
+@dataclass
+class Report:
+    """What a conversion has to tell its user."""
+
+    notes: list[str] = field(default_factory=list)
+    defaults: dict[str, str] = field(default_factory=dict)
+    """The settings that the curve rests on and that the source leaves out, with their values."""
 
 
 def word(value: object) -> str:
@@ -47,29 +96,50 @@ def list_of(kind: Callable[[Any], T]) -> Callable[[Any], list[T]]:
     return read
 
 
+def is_off(value: object) -> bool:
+    """Tell whether a value switches its setting off, in a file or as a word of a command."""
+    return not value or str(value).lower() in ("0", "0.", "0.0", "false", "none", "null")
+
+
+def mapping(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ConfigError(f"{quoted(value)} is not a mapping of keys to values.")
+    return value
+
+
 class Section:
     def __init__(
-        self,
-        data: dict[str, Any],
-        file: str,
-        notes: list[str],
-        path: tuple[str, ...] = (),
-        root: dict[str, Any] | None = None,
+        self, data: Table, report: Report, path: tuple[str, ...] = (), root: Table | None = None
     ) -> None:
-        self.data, self.file, self.path = data, file, path
-        self._notes, self._root = notes, data if root is None else root
+        self.data, self.report, self.path = data, report, path
+        self._root = data if root is None else root
         self._asked: set[str] = set()
+        self._inner: dict[str, Section] = {}
 
     def __contains__(self, key: str) -> bool:
         return self.data.get(key) is not None
 
+    def is_on(self, key: str) -> bool:
+        """Tell whether a key has a value that does something. It counts as read."""
+        self.skip(key)
+        return not is_off(self.data.get(key))
+
     def name(self, key: str) -> str:
-        dotted = ".".join((*self.path, key))
-        return dotted if re.fullmatch(r"[\w.-]{1,100}", dotted) else quoted(dotted)
+        """Return a key as the source spells it, or would."""
+        name = self.data.flags.get(key, ".".join((*self.path, key)))
+        flags = "".join(flag[2:] for flag in self.data.flags.values() if flag.startswith("--"))
+        if flags and key not in self.data:
+            name = f"--{name.replace('_', '-') if flags.count('-') > flags.count('_') else name}"
+        return name if re.fullmatch(r"[\w.-]{1,100}", name) else quoted(readable(name))
 
     def error(self, key: str, problem: str) -> ConfigError:
-        line = getattr(self.data, "lines", {}).get(key)
-        return Located(f"{self.file}{f':{line}' if line else ''}: {self.name(key)}: {problem}")
+        place = self.data.places.get(key) or self.data.file or self._root.file
+        return Located(f"{place}: {self.name(key)}: {problem}")
+
+    def assume(self, key: str, default: T) -> T:
+        """Return the default of a key that the curve rests on, and have it named in a note."""
+        self.report.defaults[self.name(key)] = as_text(default).removesuffix(".0") or "none"
+        return default
 
     @overload
     def get(self, key: str, kind: Callable[[Any], T]) -> T: ...
@@ -78,27 +148,35 @@ class Section:
     @overload
     def get(self, key: str, kind: Callable[[Any], T], default: T) -> T: ...
     def get(self, key: str, kind: Callable[[Any], Any], default: Any = REQUIRED) -> Any:
-        """Return a value as `kind` reads it. Only a key whose default is None may be null."""
+        """Return a value as `kind` reads it. Only a key whose default is None may be null.
+
+        Any other default is named in a note when it is used.
+        """
         self._asked.add(key)
         if key not in self.data:
             if default is REQUIRED:
-                near = did_you_mean(key, self.unread()).replace("Did you mean", "Is it misspelt as")
+                near = did_you_mean(key, self.unread(), "Is it misspelt as")
                 raise self.error(key, f"is needed, and missing.{near}")
-            return default
-        if key in getattr(self.data, "repeated", ()):
-            self._notes.append(f"{self.name(key)} is given twice; the later one is used.")
+            return None if default is None else self.assume(key, default)
+        if key in self.data.repeated:
+            self.report.notes.append(f"{self.name(key)} is given twice; the later one is used.")
         try:
-            value = resolved(self.data[key], self.path, self._root, deep=kind is not _mapping)
-            if value == "auto":
-                raise ConfigError(
-                    '"auto" is filled in by the transformers Trainer, from arguments that are not '
-                    "in this file. Write the value in its place."
-                )
+            value = self._value(key, deep=kind is not mapping)
             if value is None and default is not None:
                 raise ConfigError("has no value. Give one, or leave the key out.")
             return None if value is None else kind(value)
         except ConfigError as error:
-            raise self.error(key, str(error)) from None
+            raise self.error(key, _AUTO if self.data[key] == "auto" else str(error)) from None
+
+    def _value(self, key: str, deep: bool = True) -> Any:
+        if source := unknown_in(self.data.get(key)):
+            raise ConfigError(f"depends on {source}, which {_advice_for_unknown(source)}")
+        return resolved(self.data.get(key), self.path, self._root, deep)
+
+    def switch(self, key: str, kind: Callable[[Any], T], off: T) -> T:
+        """Return a setting whose absence assumes nothing about the curve, and so gets no note."""
+        value = self.get(key, kind, None)
+        return off if value is None else value
 
     def choice(self, key: str, names: Iterable[str], default: str = REQUIRED) -> str:
         """Return the one of `names` that the value is, in any case."""
@@ -118,7 +196,7 @@ class Section:
         if not rates:
             raise self.error(key, "is an empty list; give a rate.")
         if len(set(rates)) > 1:
-            self._notes.append(
+            self.report.notes.append(
                 f"not carried over: {self.name(key)} of the parameter groups after the first "
                 "(the file does not say what is in them; see --group)."
             )
@@ -126,32 +204,41 @@ class Section:
 
     def optional(self, key: str, kind: Callable[[Any], T], default: T | None = None) -> T | None:
         """Return a setting that has no effect on the rate, so that a placeholder is only noted."""
-        value = self.data.get(key)
         try:
-            placeholder = resolved(value, self.path, self._root) == "auto"
+            is_placeholder = self._value(key) == "auto"
         except ConfigError:
-            placeholder = True
-        if placeholder:
+            is_placeholder = True
+        if is_placeholder:
             self.skip(key)
-            self._notes.append(f"not carried over: {self.name(key)} (it is {quoted(value)}).")
+            value = quoted(readable(as_text(self.data[key])))
+            self.report.notes.append(f"not carried over: {self.name(key)} (it is {value}).")
             return None
         found = self.get(key, kind, None)
         return found if key in self.data else default
 
     def section(self, key: str) -> "Section":
         """Return the mapping under `key`, which is empty if there is none."""
-        return self.inner(key, self.get(key, _mapping, None) or {})
+        return self._inner.get(key) or self.inner(key, self.get(key, mapping, None) or {})
 
     def inner(self, key: str, data: dict[str, Any]) -> "Section":
-        return Section(data, self.file, self._notes, (*self.path, key), self._root)
+        """Return `data` as the mapping under `key`. That of another file is a root of its own."""
+        if not isinstance(data, Table):
+            items, data = data, Table(self.data.places.get(key) or self.data.file)
+            data.update(items)
+        self.skip(key)
+        if key == "deepspeed":  # The one key under which another file is loaded.
+            self._inner[key] = Section(data, self.report)
+        else:
+            self._inner[key] = Section(data, self.report, (*self.path, key), self._root)
+        return self._inner[key]
 
     def respell(self, spelling: Callable[[str], str]) -> None:
-        """Rename the keys, which keep their order and their lines."""
-        old, table = self.data, Table()
+        """Rename the keys, which keep their order and their places."""
+        old, self.data = self.data, Table(self.data.file)
         for key, value in old.items():
-            table.add(spelling(key), value, getattr(old, "lines", {}).get(key, 0))
-        table.repeated.update(map(spelling, getattr(old, "repeated", ())))
-        self.data = table
+            self.data.add(spelling(key), value, old.places.get(key, ""), old.flags.get(key))
+        self.data.repeated.update(map(spelling, old.repeated))
+        self.data.program = old.program
 
     def skip(self, *keys: str) -> None:
         self._asked.update(keys)
@@ -161,10 +248,26 @@ class Section:
 
     def refuse_unread(self, owner: str) -> None:
         for key in self.unread():
-            raise self.error(key, f"{owner} has no such option.{did_you_mean(key, self._asked)}")
+            raise self.error(key, f"{owner} has no such option.{self.near(key)}")
+
+    def near(self, key: str, cutoff: float = 0.6) -> str:
+        names = get_close_matches(key[:200], self._asked - self.data.keys(), cutoff=cutoff)
+        return did_you_mean(key, names)
+
+    def all_unread(self) -> Iterator[tuple["Section", str]]:
+        """Yield each key that no reader has asked for, however deep it lies."""
+        for key in self.unread():
+            if isinstance(self.data[key], dict):
+                self.inner(key, self.data[key])
+            else:
+                yield self, key
+        for inner in self._inner.values():
+            yield from inner.all_unread()
 
 
-def _mapping(value: object) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ConfigError(f"{quoted(value)} is not a mapping of keys to values.")
-    return value
+def _advice_for_unknown(source: str) -> str:
+    variable = re.match(r"\$\{?(\w+)", source)
+    advice = f"Give --var {variable[1]}=VALUE" if variable else "Write the value in its place"
+    if re.search(r"\$\{\w+:?[-=]", source):
+        advice += ", or take the fallback with --script-defaults"
+    return f"the script does not set to plain text, and nothing is run. {advice}."

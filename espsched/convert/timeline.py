@@ -1,7 +1,12 @@
 """The run that a conversion is for: what the user gave, completed from the file."""
 
+import math
+from collections.abc import Callable
+
+from espsched.convert.section import Section
 from espsched.convert.shapes import tidy
 from espsched.utils.errors import ConfigError
+from espsched.utils.numbers import count
 from espsched.utils.units import Run, UnknownLength, to_updates
 
 
@@ -20,12 +25,17 @@ class Timeline:
     def __init__(self, given: Run, notes: list[str]) -> None:
         self.updates = given.max_steps
         self.per_epoch = given.steps_per_epoch
+        self.per_update: int | None = None
+        """Tokens in an update, if the source counts them."""
+        self.tokens_before: Callable[[int], float] | None = None
+        """By update, if the batch changes. `per_update` then is the largest."""
+        self.given = given
         self._epochs: float | None = None
         self._notes = notes
 
     @property
     def run(self) -> Run:
-        return Run(self.updates, self.per_epoch)
+        return Run(self.updates, self.per_epoch, self.per_update)
 
     def state_epoch(self, updates: int) -> None:
         """Take in the length of an epoch as the file has it."""
@@ -35,6 +45,13 @@ class Timeline:
                 "is used instead."
             )
         self.per_epoch = self.per_epoch or updates
+
+    def state_batch(self, tokens: int, tokens_before: Callable[[int], float] | None) -> None:
+        if self.given.tokens_per_step not in (None, tokens):
+            raise ConfigError(
+                f"its schedule counts samples, {tokens} to an update. Leave --tokens-per-step out."
+            )
+        self.per_update, self.tokens_before = tokens, tokens_before
 
     def state_length(self, updates: int | None = None, epochs: float | None = None) -> None:
         """Take in the file's limits on the run. The one that comes first ends it."""
@@ -48,6 +65,12 @@ class Timeline:
                 "The curve is the file's: it is not stretched to fit."
             )
         self.updates = self.updates or updates or None
+
+    def state_epochs(self, config: Section, key: str, default: int) -> None:
+        """Take in a number of epochs that only ends the run. Its default may well play no part."""
+        config.skip(key)
+        if self.per_epoch and (key in config or not self.updates):
+            self.state_length(epochs=config.get(key, count, default))
 
     def name_length(self, epochs: float) -> None:
         """Have the run written as `--epochs`, if it turns out to be just that long."""
@@ -67,12 +90,12 @@ class Timeline:
         """Tell whether the run is known to make no more than `updates` updates."""
         return self.updates is not None and self.updates <= updates
 
-    def epochs(self, count: float) -> float:
-        """Return `count` epochs in updates, written in epochs if that is a whole number."""
-        updates = count * self.epoch()
+    def epochs(self, number: float) -> float:
+        """Return `number` epochs in updates, written in epochs if that is a whole number."""
+        updates = number * self.epoch()
         if updates % 1 or not updates:
             return updates
-        return self._written(int(updates), f"{count:.12g}ep")
+        return self._written(int(updates), f"{number:.12g}ep")
 
     def share(self, updates: int, ratio: float) -> int:
         """Return `updates`, written as a share of the run if that comes to the same."""
@@ -80,14 +103,33 @@ class Timeline:
             return updates
         return self._written(updates, f"{tidy(ratio * 100):.12g}%")
 
+    def tokens(self, number: float) -> float:
+        """Return a length in tokens as the core takes it, which is only in whole batches."""
+        assert self.per_update is not None
+        if number % self.per_update:
+            return math.nan  # No built-in takes it, so a formula is written.
+        return Duration(int(number) // self.per_update, f"{int(number)}tok") if number else 0
+
     def _written(self, updates: int, text: str) -> int:
         return Duration(updates, text) if to_updates(text, self.run) == updates else updates
 
     def options(self, counts_epochs: bool) -> dict[str, object]:
         """Return the flags that state the run."""
         options: dict[str, object] = {}
+        if self.per_update:
+            return self._options_in_tokens(self.per_update)
         if self._epochs and self._epochs * self.epoch() == self.updates:
             options["epochs"], counts_epochs = self._epochs, True
         elif self.updates:
             options["max-steps"] = self.updates
         return options | ({"steps-per-epoch": self.per_epoch} if counts_epochs else {})
+
+    def _options_in_tokens(self, batch: int) -> dict[str, object]:
+        options: dict[str, object] = {}
+        if self.updates:
+            before = self.tokens_before or (lambda update: update * batch)
+            # The core rounds a length to whole batches, and one such must end the last update.
+            end = int(before(self.updates) // batch * batch)
+            options["max-steps"] = f"{end}tok" if end > before(self.updates - 1) else self.updates
+        options["tokens-per-step"] = batch
+        return options | ({"clock": "tokens"} if self.tokens_before else {})

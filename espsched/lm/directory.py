@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from espsched.trainer.checkpoint import list_checkpoints, load_checkpoint
-from espsched.trainer.files import replace_atomically
-from espsched.trainer.hooks.log import copy_log
+from espsched.trainer.files import replace_atomically, set_aside
+from espsched.trainer.records import copy_log, has_marks, keep_old_log
 from espsched.utils.errors import ConfigError, note
 
 
@@ -21,6 +21,7 @@ class RunDirectory:
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
         self._lock_descriptor: int | None = None
+        self._is_branch = False
         self._parent_log: Path | None = None
 
     def find_start(self, resume: bool, resume_from: str | None) -> dict[str, Any] | None:
@@ -51,7 +52,7 @@ class RunDirectory:
                 f"--resume-from {source}: there is no such checkpoint. {folder} has "
                 f"{names or 'none'}. A run keeps all of its checkpoints with --keep 0."
             )
-        self._parent_log = RunDirectory(folder.absolute().parent).log
+        self._is_branch, self._parent_log = True, _log_of(checkpoint, source, folder)
         return checkpoint
 
     def begin(self, config: str, step: int) -> bool:
@@ -61,11 +62,16 @@ class RunDirectory:
             earlier = self.path / f"config.before-{step}.yaml"
             if not earlier.exists():
                 self.config.replace(earlier)
+            elif step == 0 or self._is_branch:  # It may be that of a whole earlier run.
+                set_aside(self.config)
         with replace_atomically(self.config) as file:
             file.write(config.encode())
-        if self._parent_log is not None:
-            copy_log(self._parent_log, self.log, before=step)
-        return self._parent_log is not None
+        if self._is_branch:
+            is_own = self._parent_log == self.log.resolve()
+            kept = keep_old_log(self.log, "is from an earlier start")
+            if self._parent_log is not None:
+                copy_log(kept if is_own else self._parent_log, self.log, before=step)
+        return self._is_branch
 
     def _lock(self) -> None:
         """Keep a second run out. The system lets go of the lock however this process ends."""
@@ -93,3 +99,22 @@ class RunDirectory:
         if self._lock_descriptor is not None:
             os.close(self._lock_descriptor)
             self._lock_descriptor = None
+
+
+def _log_of(checkpoint: dict[str, Any], source: Path, folder: Path) -> Path | None:
+    """The log of the run that wrote a checkpoint, if it is still near."""
+    home = source.resolve() if source.is_dir() else source.resolve().parent
+    folders = dict.fromkeys([folder.resolve().parent, home.parent, folder.resolve()])
+    logs = [log for each in folders if (log := RunDirectory(each).log).is_file()]
+    if not checkpoint["step"] or not logs:
+        return None
+    if marks := checkpoint.get("log"):
+        found = next((log for log in logs if has_marks(log, marks)), None)
+    else:
+        run = RunDirectory(home.parent)
+        is_in_place = home == run.checkpoints and run.config.is_file() and run.log in logs
+        if found := run.log if is_in_place else None:
+            note(f"the checkpoint does not say which log is its own; {found} is taken to be.")
+    if found is None:
+        note(f"{logs[0]} is not copied: nothing shows that the run that wrote {source} wrote it.")
+    return found

@@ -2,10 +2,11 @@
 
 import argparse
 import os
+import re
 from typing import Any
 
 from espsched.utils.arguments import declared_by
-from espsched.utils.errors import ConfigError
+from espsched.utils.errors import BadValue, ConfigError, quoted
 from espsched.utils.numbers import below_one, count, positive_count
 from espsched.utils.units import duration
 
@@ -41,18 +42,31 @@ def _add_recorded_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dropout", 0.0, "Share of each block's output that is dropped.", type=below_one)
     add("--seed", 0, "Seeds the weights, the order of the data and dropout.", type=count)
     add("--precision", "fp32", "bf16 and fp16 are mixed.", choices=("fp32", "bf16", "fp16"))
-    add("--device", "auto", "auto is a GPU when there is one.", choices=("auto", "cpu", "cuda"))
+    add("--device", "auto", "cpu, cuda, cuda:N or mps; auto is CUDA if there is any.", type=_device)
     add("--valid-every", 50, "Validate every N updates, and last.", type=duration, metavar="N")
     add("--save-every", 100, "Save every N updates, and on stopping.", type=duration, metavar="N")
     add("--keep", 3, "Checkpoints to keep; 0 keeps all.", type=count)
     group.add_argument("--tensorboard", action="store_true", help="Also write TensorBoard events.")
 
 
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?", text):
+        raise BadValue(f"{quoted(text)} is not auto, cpu, cuda, cuda:N or mps.")
+    return text
+
+
 def check_arguments(args: argparse.Namespace) -> None:
     if not args.outdir:
         raise ConfigError("--outdir DIR is needed: it says where the log and the checkpoints go.")
+    if args.dropout >= 1:  # --hparam gives it past the flag's own type.
+        raise ConfigError(f"--hparam dropout={args.dropout:g}: it must stay below 1.")
     if args.width % args.heads:
         raise ConfigError(f"--width {args.width} must be a multiple of --heads {args.heads}.")
+    if ":" in args.device and os.environ.get("LOCAL_WORLD_SIZE", "1") != "1":
+        raise ConfigError(
+            f"--device {args.device} would put all processes on one GPU. Give --device cuda, and "
+            "choose the GPUs by CUDA_VISIBLE_DEVICES."
+        )
     if args.resume_blend is not None and not (args.resume or args.resume_from):
         raise ConfigError("--resume-blend has no effect without --resume or --resume-from.")
 

@@ -2,27 +2,27 @@
 
 import argparse
 from contextlib import closing
-from dataclasses import asdict
 from typing import Any
 
 import torch
 from rich.console import Console
 
+from espsched.builders import build_optimizer, build_scheduler
 from espsched.lm.batches import TrainBatches, valid_batches
 from espsched.lm.corpus import Corpus, load_corpus
 from espsched.lm.directory import RunDirectory
 from espsched.lm.model import CharTransformer, next_character_loss
 from espsched.lm.options import DEFAULT_MAX_STEPS, recorded_options
 from espsched.lm.saved import SettingsHook
-from espsched.options.build import build_optimizer, build_scheduler
-from espsched.options.plan import Plan
-from espsched.options.written import config_text
+from espsched.lm.schedule import ScheduleHook, bind_named_values
+from espsched.lm.sizes import config_of, with_sizes_of_data
+from espsched.options.load import plan_of
+from espsched.plan import Plan
 from espsched.preview.groups import group_table
+from espsched.scheduler.runtime.state import read_state
 from espsched.trainer import (
-    BaseHook,
     CheckpointHook,
     LogHook,
-    LRSchedulerHook,
     ProgressHook,
     StopHook,
     TensorboardHook,
@@ -31,30 +31,36 @@ from espsched.trainer import (
     process_group,
 )
 from espsched.trainer.distributed import gather, on_rank_zero, rank, world_size
-from espsched.utils.errors import ConfigError, located, note, warn
-from espsched.utils.names import flag_of
-from espsched.utils.units import Run, to_updates
+from espsched.trainer.hooks.base import Every
+from espsched.utils.errors import ConfigError, note, warn
+from espsched.utils.units import BATCH_KEY, Run
 
 
 def train(args: argparse.Namespace) -> int:
     """Train as `args` say. Return 0, or 128 plus the number of the signal that stopped the run."""
     corpus = load_corpus(args.train_text, args.context)
     data = TrainBatches(corpus.train, args.context, args.batch_size, args.accum_grad, args.seed)
-    run = _size_of_run(Plan(args), data)
-    max_steps = run.max_steps or DEFAULT_MAX_STEPS
+    stated, settings = plan_of(args), SettingsHook(args, corpus)
+    if not (stated.sizes.max_steps or stated.sizes.epochs):  # A config may have unset it.
+        stated = stated.with_run(Run(DEFAULT_MAX_STEPS))
     device = None if args.device == "auto" else args.device
     with process_group(device), closing(RunDirectory(args.outdir)) as directory:
+        checkpoint = on_rank_zero(lambda: directory.find_start(args.resume, args.resume_from))
+        if checkpoint is not None:
+            settings.check(checkpoint)
+        plan = with_sizes_of_data(stated, data, corpus, checkpoint)
         model = _build_model(args, corpus)
-        optimizer = build_optimizer(model, args)
-        scheduler = build_scheduler(optimizer, args, **asdict(run))
-        settings = SettingsHook(args, corpus)
-        stop = _stop(args, run)
-        saver = CheckpointHook(directory.checkpoints, _updates(args, "save_every", run), args.keep)
+        optimizer = build_optimizer(model, plan)
+        scheduler = build_scheduler(optimizer, plan)
+        bind_named_values(plan, scheduler, model)
+        schedule = ScheduleHook(scheduler, tokens_per_batch=args.context * args.batch_size)
+        validation = ValidationHook(valid_batches(corpus.valid, args.context))
+        stop, saver = StopHook(), CheckpointHook(directory.checkpoints, keep=args.keep)
         hooks = [
-            LRSchedulerHook(scheduler, by_epoch=False),
+            schedule,
             LogHook(directory.log),
             *([TensorboardHook(directory.tensorboard)] if args.tensorboard else []),
-            _validation(args, corpus, run, scheduler.observes),
+            validation,
             ProgressHook(),
             settings,
             stop,
@@ -70,49 +76,31 @@ def train(args: argparse.Namespace) -> int:
             precision=args.precision,
             device=device,
         )
-        checkpoint = on_rank_zero(lambda: directory.find_start(args.resume, args.resume_from))
+        if plan.clock_unit == "tokens":  # After another batch, an epoch may not end evenly.
+            trainer.accumulate(args.accum_grad)
         if checkpoint is not None:
-            settings.check(checkpoint)
-            if not _resume(trainer, checkpoint, max_steps, stop.at):
-                return 0
+            _load(trainer, checkpoint, plan)
+
+        # Durations are resolved only now, since the checkpoint may have begun at another batch.
+        end = schedule.planned_end(trainer) or trainer.cur_step
+        validation.every = _validation_interval(args, schedule, end)
+        saver.every = schedule.every("--save-every", args.save_every)
+        stop.at = _stop_at(args, schedule, end)
+        schedule.check_ramp(trainer, end - trainer.cur_step)
+        if checkpoint is not None and not _has_updates_left(trainer.cur_step, end, stop.at):
+            return 0
 
         # Nothing has been written so far, and nothing is refused from here on.
-        config = config_text(args, run, recorded_options(args))
+        config = config_of(stated, plan, scheduler, recorded_options(args))
         if on_rank_zero(lambda: directory.begin(config, trainer.cur_step)):
             saver.save(trainer)  # from now on, --resume alone goes on with this branch
         if rank() == 0:
             Console().print(group_table(scheduler))
-        trainer.fit(max_steps)
+        trainer.fit()
         if rank() == 0:
-            print(_last_word(trainer, corpus, directory))
+            print(_closing_message(trainer, corpus, directory))
         number = max(gather(stop.signal or 0))
         return 128 + number if number else 0
-
-
-def _size_of_run(plan: Plan, data: TrainBatches) -> Run:
-    """The sizes come from the data. A flag may overrule them, but not quietly."""
-    sizes = {}
-    for name, truth, counted in (
-        ("steps_per_epoch", "a pass over the text takes {} updates", "--epochs and ep"),
-        ("tokens_per_step", "an update has {} characters", "durations in tok"),
-    ):
-        stated, actual = plan.values[name], getattr(data, name)
-        sizes[name] = stated or actual
-        if sizes[name] != actual:
-            warn(
-                f"{flag_of(name)} is {stated}, but {truth.format(actual)}. {counted} count by "
-                f"{stated}; give {flag_of(name)} {actual}, or none, to count by the data."
-            )
-    return plan.run(**sizes)
-
-
-def _updates(args: argparse.Namespace, name: str, run: Run) -> int:
-    value = getattr(args, name)
-    with located(flag_of(name)):
-        updates = to_updates(value, run)
-        if value != 0 and updates == 0:
-            raise ConfigError(f"{value} is less than one update.")
-    return updates
 
 
 def _build_model(args: argparse.Namespace, corpus: Corpus) -> CharTransformer:
@@ -129,47 +117,53 @@ def _build_model(args: argparse.Namespace, corpus: Corpus) -> CharTransformer:
     return model
 
 
-def _validation(args: argparse.Namespace, corpus: Corpus, run: Run, observed: bool) -> BaseHook:
-    every = _updates(args, "valid_every", run)
-    if observed and every == 0:
-        raise ConfigError("--valid-every 0 leaves the schedule nothing to observe. Give 1 or more.")
-    if observed and every >= (run.max_steps or 0):
-        warn(
-            f"the schedule observes the validation loss, but with --valid-every {every} "
-            f"none comes before the last of the {run.max_steps} updates."
-        )
-    return ValidationHook(valid_batches(corpus.valid, args.context), every)
+def _validation_interval(args: argparse.Namespace, schedule: ScheduleHook, end: int) -> Every:
+    every = schedule.every("--valid-every", args.valid_every)
+    if schedule.lr_scheduler.observes:
+        if every == 0:
+            raise ConfigError(
+                "--valid-every 0 leaves the schedule nothing to observe. Give 1 or more."
+            )
+        if (first := schedule.update_at("--valid-every", args.valid_every)) >= end > 0:
+            warn(
+                f"the schedule observes the validation loss, but with --valid-every {first} "
+                f"none comes before the last of the {end} updates."
+            )
+    return every
 
 
-def _stop(args: argparse.Namespace, run: Run) -> StopHook:
-    at = None if args.stop_at is None else _updates(args, "stop_at", run)
-    if at and at > (run.max_steps or 0):
-        note(f"the run ends after {run.max_steps} updates, before --stop-at {args.stop_at}.")
-    return StopHook(at)
+def _stop_at(args: argparse.Namespace, schedule: ScheduleHook, end: int) -> int | None:
+    at = None if args.stop_at is None else schedule.update_at("--stop-at", args.stop_at)
+    if at and at > end:
+        note(f"the run ends after {end} updates, before --stop-at {args.stop_at}.")
+    return at
 
 
-def _resume(
-    trainer: Trainer, checkpoint: dict[str, Any], max_steps: int, stop_at: int | None
-) -> bool:
-    """Load the checkpoint, and return whether any update is left to make."""
+def _load(trainer: Trainer, checkpoint: dict[str, Any], plan: Plan) -> None:
     step = checkpoint["step"]
-    if step > max_steps:
+    # After another batch, the count of updates says nothing of how far the run is.
+    saved = read_state(checkpoint["scheduler"]).clock
+    is_steady = not plan.has_ramp and saved.tokens == step * plan.base(BATCH_KEY)
+    if step > plan.length and (plan.clock_unit == "updates" or is_steady):
         raise ConfigError(
-            f"The checkpoint has made {step} updates, and the run is to have only {max_steps}. "
+            f"The checkpoint has made {step} updates, and the run is to have only {plan.length}. "
             f"Give --max-steps {step} or more, or the run's own flags by --config DIR/config.yaml."
         )
     trainer.load_state_dict(checkpoint)
-    if step == max_steps:
+
+
+def _has_updates_left(step: int, end: int, stop_at: int | None) -> bool:
+    if step == end:
         note(f"the run has made all of its {step} updates. A larger --max-steps extends it.")
     elif stop_at is not None and step >= stop_at:
         note(f"the run has made {step} updates, so --stop-at {stop_at} leaves none to make.")
     else:
-        note(f"going on after {step} of {max_steps} updates.")
+        note(f"going on after {step} of {end} updates.")
         return True
     return False
 
 
-def _last_word(trainer: Trainer, corpus: Corpus, directory: RunDirectory) -> str:
+def _closing_message(trainer: Trainer, corpus: Corpus, directory: RunDirectory) -> str:
     if trainer.cur_step < trainer.max_steps:
         return (
             f"Stopped after {trainer.cur_step} of {trainer.max_steps} updates, and saved in "

@@ -3,9 +3,11 @@
 import argparse
 import importlib
 import sys
+from collections.abc import Mapping
 from typing import Any
 
-from espsched.optimizer.options import OPTIMIZER_OPTIONS
+from espsched.optimizer.options import OPTIMIZER_OPTIONS, YIELDING_OPTIONS, add_nothing
+from espsched.optimizer.signature import Signature
 from espsched.utils.arguments import AddArguments, declared_by, from_keywords
 from espsched.utils.dynamic_import import dynamic_import
 from espsched.utils.errors import ConfigError
@@ -14,6 +16,8 @@ from espsched.utils.fill_missing_args import fill_missing_args
 from espsched.utils.names import name_of
 
 __all__ = ["OptimizerFactoryInterface", "dynamic_import_optimizer"]
+
+_MEMBERS = ("add_arguments", "_add_yielding_arguments", "from_args")
 
 
 class OptimizerFactoryInterface:
@@ -26,13 +30,18 @@ class OptimizerFactoryInterface:
 
     @staticmethod
     def from_args(target: Any, args: argparse.Namespace) -> Any:
-        """Return the optimizer for `target`: parameters, or groups of them."""
+        """Return the optimizer that `args` state for `target`: parameters, or groups of them."""
         raise NotImplementedError("an optimizer factory defines from_args(target, args)")
 
     @classmethod
+    def _add_yielding_arguments(cls, parser: argparse.ArgumentParser) -> None:
+        """Add the flags that give way to a program's own, and that `args` may therefore lack."""
+
+    @classmethod
     def build(cls, target: Any, **options: Any) -> Any:
-        """Return the optimizer for keywords, which take what the flags take."""
-        values = from_keywords(cls.__name__, declared_by(cls.add_arguments), options)
+        """Return the optimizer for `target`. The `options` take what the flags take."""
+        actions = [*declared_by(cls.add_arguments), *declared_by(cls._add_yielding_arguments)]
+        values = from_keywords(cls.__name__, actions, options)
         args = fill_missing_args(argparse.Namespace(**values), cls.add_arguments)
         return cls.from_args(target, args)
 
@@ -40,7 +49,18 @@ class OptimizerFactoryInterface:
 def dynamic_import_optimizer(
     name: str, backend: str = "pytorch"
 ) -> type[OptimizerFactoryInterface]:
-    """Return the factory for an alias, or for a `module:Class` of a factory or torch optimizer."""
+    """Find an optimizer's factory.
+
+    Args:
+        name: An alias, or the `module:Class` of a factory or of a torch optimizer.
+        backend: `pytorch` or `paddle`.
+
+    Returns:
+        The factory.
+
+    Raises:
+        ConfigError: There is no such optimizer or backend.
+    """
     if backend not in ("pytorch", "paddle"):
         raise ConfigError(f"there is no backend {backend!r}; give pytorch or paddle.")
     if ":" in name:
@@ -51,18 +71,30 @@ def dynamic_import_optimizer(
     return factories.get(name_of(name)) or dynamic_import(name, dict.fromkeys(factories, name))
 
 
+def create_optimizer(
+    factory: type[OptimizerFactoryInterface], target: Any, options: Mapping[str, Any]
+) -> Any:
+    """Call a factory, which takes its options as a namespace."""
+    return factory.from_args(target, argparse.Namespace(**options))
+
+
 def options_of(name: str) -> AddArguments:
     """Return what declares an optimizer's flags. For an alias, no framework is imported."""
     if name_of(name) in OPTIMIZER_OPTIONS:
         return OPTIMIZER_OPTIONS[name_of(name)]
-    added = _factories_added_by_users()
-    if name in added:
-        return added[name].add_arguments
-    return _import_factory(name).add_arguments
+    return _users_factory(name).add_arguments
 
 
-def _factories_added_by_users() -> dict[str, type[OptimizerFactoryInterface]]:
-    return getattr(sys.modules.get("espsched.optimizer.pytorch"), "OPTIMIZER_FACTORY_DICT", {})
+def yielding_options_of(name: str) -> AddArguments:
+    """Return what declares those of an optimizer's flags that give way to a program's own."""
+    if name_of(name) in OPTIMIZER_OPTIONS:
+        return YIELDING_OPTIONS.get(name_of(name), add_nothing)
+    return getattr(_users_factory(name), "_add_yielding_arguments", add_nothing)
+
+
+def _users_factory(name: str) -> type[OptimizerFactoryInterface]:
+    added = getattr(sys.modules.get("espsched.optimizer.pytorch"), "OPTIMIZER_FACTORY_DICT", {})
+    return added.get(name) or _import_factory(name)
 
 
 def _import_factory(path: str) -> type[OptimizerFactoryInterface]:
@@ -72,9 +104,9 @@ def _import_factory(path: str) -> type[OptimizerFactoryInterface]:
             raise ConfigError(f"{path} defines no from_args(target, args).")
         return found
     if isinstance(found, type) and hasattr(found, "add_param_group"):
-        from espsched.optimizer.signature import factory_for  # It subclasses the interface.
-
-        return factory_for(found)
+        signature = Signature(found)
+        members = {name: staticmethod(getattr(signature, name)) for name in _MEMBERS}
+        return type(f"{found.__name__}Factory", (OptimizerFactoryInterface,), members)
     raise ConfigError(
         f"{path} is neither an OptimizerFactoryInterface nor a torch optimizer class."
     )

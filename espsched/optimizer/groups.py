@@ -2,33 +2,34 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from espsched.utils.errors import ConfigError
-
-DEFAULT_GROUP = "default"
+from espsched.optimizer import layers
+from espsched.optimizer.parameters import Parameter, is_flat_parameter, parameters_in
+from espsched.optimizer.sharding import is_unknown_shard
+from espsched.utils.errors import ConfigError, warn
+from espsched.utils.formatting import first_few
+from espsched.utils.names import DEFAULT_GROUP, flag_of
 
 
 class NamedGroup(NamedTuple):
-    """A `--group`, with the bases that differ from the plain flags."""
+    """A `--group`."""
 
     name: str
-    patterns: list[str]
+    patterns: Sequence[str]
+    own: Mapping[str, float]
+    """Its `lr` and `weight_decay`, where these are not the plain flags'."""
     bases: Mapping[str, float]
+    """All numbers of its optimizer."""
+    layer_decay: float | None = None
 
 
-@dataclass
-class _Parameter:
-    value: Any
-    names: list[str] = field(default_factory=list)
-    """Several, if it is tied."""
+class _Place(NamedTuple):
+    """All that decides a parameter's group. The groups are sorted by these fields."""
 
-    def matches(self, pattern: str) -> bool:
-        # DistributedDataParallel puts "module." in front of the names that the user knows.
-        spellings = [*self.names, *(name.removeprefix("module.") for name in self.names)]
-        return any(fnmatchcase(name, pattern) for name in spellings)
+    owner: int
+    depth: int
+    is_spared: bool
 
 
 def parameter_groups(
@@ -40,111 +41,171 @@ def parameter_groups(
 ) -> list[dict[str, Any]]:
     """Return a group for each name, layer and kind (decayed, then spared) that has parameters.
 
-    `named` holds the trainable parameters, and `bases` the optimizer's own `lr` and so on.
+    `named` holds the trainable parameters, and `bases` the plain optimizer's `lr` and so on.
     """
-    by_identity: dict[int, _Parameter] = {}
-    for name, value in named:
-        parameter = by_identity.setdefault(id(value), _Parameter(value))
-        parameter.names.append(name.replace("_orig_mod.", ""))  # Added by torch.compile.
-    parameters = list(by_identity.values())
+    parameters = parameters_in(named)
     if not parameters:
         raise ConfigError("the model has no trainable parameters.")
-    owners = _owners(parameters, groups)
-    spared = _spared(parameters, no_decay if "weight_decay" in bases else ())
-    depths = _depths(parameters) if layer_decay not in (None, 1) else [0] * len(parameters)
+    all_groups = [NamedGroup(DEFAULT_GROUP, [], {}, bases), *groups]
+    numbers = _owners(parameters, groups)
+    owners = [all_groups[number] for number in numbers]
+    spared = _spared(parameters, owners, no_decay)
+    depths = _depths(parameters, owners, layer_decay)
+    places = list(map(_Place, numbers, depths, spared))
 
-    members: dict[tuple[int, int, bool], list[Any]] = {}
-    for parameter, *place in zip(parameters, owners, depths, spared, strict=True):
-        members.setdefault((place[0], place[1], bool(place[2])), []).append(parameter.value)
-    all_groups = [NamedGroup(DEFAULT_GROUP, [], {}), *groups]
+    members: dict[_Place, list[Any]] = {}
+    for value, place in _place_of_each_tensor(parameters, places, owners, no_decay):
+        members.setdefault(place, []).append(value)
     for number, named_group in enumerate(groups, 1):
-        decays = any(owner == number and not is_spared for owner, _, is_spared in members)
-        if named_group.bases.get("weight_decay") and not decays:
+        decays = any(place.owner == number and not place.is_spared for place in members)
+        if named_group.own.get("weight_decay") and not decays:
             raise ConfigError(
                 f"--{named_group.name}-weight-decay has no effect: --no-decay {','.join(no_decay)} "
                 "spares the whole group. Give --no-decay none, or patterns that leave it out."
             )
     result = []
-    for owner, depth, is_spared in sorted(members):
-        name, _, own = all_groups[owner]
-        group = {"params": members[owner, depth, is_spared], "name": name, **own}
-        if depth and layer_decay:
-            group["lr"] = {**bases, **own}["lr"] * layer_decay**depth
-        if is_spared:
+    for place in sorted(members):
+        owner = all_groups[place.owner]
+        group = {"params": members[place], "name": owner.name, **owner.own}
+        if place.depth and (share := owner.layer_decay or layer_decay):
+            group["lr"] = owner.bases["lr"] * share**place.depth
+        if place.is_spared:
             group |= {"weight_decay": 0.0, "no_decay": True}
         result.append(group)
     return result
 
 
-def _require_match(flag: str, pattern: str, parameters: list[_Parameter]) -> None:
+def _require_match(flag: str, pattern: str, parameters: list[Parameter]) -> None:
     if any(parameter.matches(pattern) for parameter in parameters):
         return
     names = [parameter.names[0] for parameter in parameters]
     if len(names) > 12:
         names = list(dict.fromkeys(re.sub(r"(?<=\.)\d+(?=\.)", "*", name) for name in names))
-    listed = ", ".join(filter(None, names[:24])) + (", ..." if len(names) > 24 else "")
+    listed = first_few([name for name in names if name], 24)
     raise ConfigError(
         f"{flag}: the pattern {pattern!r} matches no trainable parameter. It must match a whole "
         f"name, as 'encoder.*' does. The names: {listed or 'none; pass the model itself'}."
     )
 
 
-def _owners(parameters: list[_Parameter], groups: Sequence[NamedGroup]) -> list[int]:
+def _owners(parameters: list[Parameter], groups: Sequence[NamedGroup]) -> list[int]:
     """Return each parameter's group: 0 for the default, else the first that matches."""
     owners = [0] * len(parameters)
-    for number, (name, patterns, _) in enumerate(groups, 1):
-        for pattern in patterns:
-            _require_match(f"--group {name}", pattern, parameters)
+    for number, group in enumerate(groups, 1):
+        for pattern in group.patterns:
+            _require_match(f"--group {group.name}", pattern, parameters)
         for index, parameter in enumerate(parameters):
-            if not owners[index] and any(map(parameter.matches, patterns)):
+            if not owners[index] and any(map(parameter.matches, group.patterns)):
                 owners[index] = number
         if number not in owners:
             raise ConfigError(
-                f"--group {name} is empty: earlier groups took all that it matches. "
+                f"--group {group.name} is empty: earlier groups took all that it matches. "
                 "The first match wins, so put it first."
             )
     return owners
 
 
-def _spared(parameters: list[_Parameter], no_decay: Sequence[str]) -> list[bool]:
+def _spared(
+    parameters: list[Parameter], owners: list[NamedGroup], no_decay: Sequence[str]
+) -> list[bool]:
+    if not any("weight_decay" in owner.bases for owner in owners):
+        return [False] * len(parameters)
     patterns = [pattern for pattern in no_decay if pattern not in ("auto", "none")]
     for pattern in patterns:
         _require_match("--no-decay", pattern, parameters)
-    return [
-        "auto" in no_decay and _is_vector(parameter.value) or any(map(parameter.matches, patterns))
-        for parameter in parameters
-    ]
+
+    def is_spared(parameter: Parameter, owner: NamedGroup) -> bool:
+        if "weight_decay" not in owner.bases:
+            return False
+        if any(map(parameter.matches, patterns)):
+            return True
+        if "auto" in no_decay and owner.bases["weight_decay"] and is_unknown_shard(parameter.value):
+            raise ConfigError(
+                "FSDP1 has flattened these parameters, so --no-decay auto cannot tell matrices "
+                "from biases. Pass the wrapped model itself, which knows their shapes."
+            )
+        return "auto" in no_decay and parameter.is_vector
+
+    return list(map(is_spared, parameters, owners))
 
 
-def _is_vector(value: Any) -> bool:
-    try:
-        return len(value.shape) < 2
-    except RuntimeError:
-        raise ConfigError("a lazy parameter has no shape yet; run the model once first.") from None
+def _depths(
+    parameters: list[Parameter], owners: list[NamedGroup], layer_decay: float | None
+) -> list[int]:
+    """Return how many layers lie above each parameter: in its group, or else in the model."""
+    names = [parameter.names[0] for parameter in parameters]
+    depths = [0] * len(names)
+    followers = [owner for owner in owners if owner.layer_decay is None]
+    if layer_decay not in (None, 1) and followers:
+        depths = _depths_in_model(names)
+        depths = [d * ("lr" in owner.bases) for d, owner in zip(depths, owners, strict=True)]
+    for group in {owner.name: owner for owner in owners if owner.layer_decay}.values():
+        indices = [index for index, owner in enumerate(owners) if owner is group]
+        own = _depths_in_group([names[index] for index in indices], group)
+        for index, depth in zip(indices, own, strict=True):
+            depths[index] = depth
+    return depths
 
 
-def _depths(parameters: list[_Parameter]) -> list[int]:
-    """Return how many layers lie above each parameter.
-
-    Each numbered block is a layer, as is all before the first block, and all after the last.
-    """
-    found = [re.match(r"(.*?)(?:^|\.)(\d+)\.", p.names[0], re.S) for p in parameters]
-    blocks = [(match[1], int(match[2])) if match else None for match in found]
-    # A head such as Sequential(Linear, ReLU, Linear) is numbered too, but not without gaps.
-    present = set(filter(None, blocks))
-    stacks = {stack for stack, number in present if (stack, number + 1) in present}
-    blocks = [block if block and (block[0] in stacks or not stacks) else None for block in blocks]
-    layer_of = {block: layer for layer, block in enumerate(dict.fromkeys(filter(None, blocks)), 1)}
-    if not layer_of:
+def _depths_in_model(names: list[str]) -> list[int]:
+    """Count the outermost blocks only. Checkpoints hold the groups that this gives."""
+    blocks = layers.outer_blocks(names)
+    if not any(blocks):
         raise ConfigError(
             "--layer-decay needs numbered blocks, such as layers.0 and layers.1, and this model "
             "has none. Use --group to give its parts their own rates."
         )
-    last = max(index for index, block in enumerate(blocks) if block)
-    layers = [0]
-    for index, block in enumerate(blocks):
-        layers.append(
-            layer_of[block] if block else len(layer_of) + 1 if index > last else layers[-1]
+    inner = layers.inner_blocks(names)
+    if len(stacks := layers.stacks_of(inner)) > 1:
+        warn(
+            f"--layer-decay counts {' and '.join(stacks)} as one stack, the first at the bottom. "
+            "To count each alone, give each a --group NAME=PATTERN and a --NAME-layer-decay."
         )
-    top = max(layers)
-    return [top - layer for layer in layers[1:]]
+    elif nested := layers.nested_block(inner):
+        warn(
+            f"--layer-decay counts only the outer blocks, not those inside them such as {nested}. "
+            "To count these, give --group all='*' and --all-layer-decay instead."
+        )
+    return layers.depths(blocks)
+
+
+def _depths_in_group(names: list[str], group: NamedGroup) -> list[int]:
+    flag = flag_of(group.name, "layer_decay")
+    if group.layer_decay == 1:
+        return [0] * len(names)
+    if "lr" not in group.bases:
+        raise ConfigError(f"{flag} has no effect: the optimizer of {group.name} has no --lr.")
+    blocks = layers.inner_blocks(names)
+    if not any(blocks):
+        raise ConfigError(
+            f"{flag} needs numbered blocks, such as layers.0 and layers.1, and the group "
+            f"{group.name} has none."
+        )
+    if len(stacks := layers.stacks_of(blocks)) > 1:
+        warn(
+            f"{flag} counts {' and '.join(stacks)} as one stack, the first at the bottom. "
+            "To count each alone, give each a --group of its own."
+        )
+    return layers.depths(blocks)
+
+
+def _place_of_each_tensor(
+    parameters: list[Parameter],
+    places: list[_Place],
+    owners: list[NamedGroup],
+    no_decay: Sequence[str],
+) -> list[tuple[Any, _Place]]:
+    """The parameters that FSDP1 has joined into one tensor cannot be in different groups."""
+    first: dict[int, tuple[Parameter, _Place]] = {}
+    for parameter, place, owner in zip(parameters, places, owners, strict=True):
+        if owner.bases.get("weight_decay") == 0 and is_flat_parameter(parameter.value):
+            place = place._replace(is_spared="auto" in no_decay)  # Nothing decays either way.
+        other, its_place = first.setdefault(id(parameter.value), (parameter, place))
+        if its_place != place:
+            is_decay_only = its_place[:2] == place[:2]
+            raise ConfigError(
+                f"FSDP1 has joined {other.names[0]} and {parameter.names[0]} into one tensor, but "
+                f"they need different {'weight decays' if is_decay_only else 'groups'}. Wrap the "
+                f"model with use_orig_params=True{', or give --no-decay none' * is_decay_only}."
+            )
+    return [(parameter.value, place) for parameter, place in first.values()]

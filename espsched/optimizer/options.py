@@ -19,7 +19,7 @@ NUMBERS: dict[str, tuple[tuple[str, ...], OptionType[float], str]] = {
 _SWITCHES = {"nesterov": "Use Nesterov's momentum.", "amsgrad": "Use the AMSGrad variant."}
 
 
-def add_clipping(parser: argparse._ActionsContainer) -> None:
+def add_clipping(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-grad-norm",
         type=non_negative,
@@ -27,7 +27,7 @@ def add_clipping(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def add_numbers(parser: argparse._ActionsContainer, **defaults: float | None) -> None:
+def add_numbers(parser: argparse.ArgumentParser, **defaults: float | None) -> None:
     for name, default in defaults.items():
         flags, kind, text = NUMBERS[name]
         parser.add_argument(*flags, type=kind, default=default, help=text)
@@ -56,6 +56,36 @@ OPTIMIZER_OPTIONS: dict[str, AddArguments] = {
     "rmsprop": _declaring("RMSprop.", lr=1e-2, optim_alpha=0.99, eps=1e-8, momentum=0.0),
     "adafactor": _declaring("Adafactor, as torch has it.", lr=1e-2),
     "muon": _declaring("Muon for matrices and AdamW for the rest.", **_ADAM, momentum=0.95),
+}
+
+
+def add_nothing(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def _add_fused(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fused",
+        "--optim-fused",
+        dest="optim_fused",
+        action="store_true",
+        default=None,
+        help="Use torch's fused kernel, which updates all parameters at once.",
+    )
+
+
+def _add_muon_adjust_lr(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--optim-adjust-lr-fn",
+        choices=("match_rms_adamw", "original"),
+        help="The size of Muon's update: that of AdamW's (the default), or as first published.",
+    )
+
+
+# These give way to a program's own flag of that name, so a factory's add_arguments lacks them.
+YIELDING_OPTIONS: dict[str, AddArguments] = {
+    **dict.fromkeys(("sgd", "adam", "adamw"), _add_fused),
+    "muon": _add_muon_adjust_lr,
 }
 
 

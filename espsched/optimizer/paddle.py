@@ -11,7 +11,7 @@ from typing import Any
 from espsched.optimizer.factory import OptimizerFactoryInterface
 from espsched.optimizer.groups import parameter_groups
 from espsched.optimizer.options import OPTIMIZER_OPTIONS
-from espsched.utils.arguments import declared_by, defaults_of
+from espsched.utils.arguments import add_action, declared_by, defaults_of
 from espsched.utils.errors import ConfigError
 from espsched.utils.extras import import_extra
 from espsched.utils.names import attribute_of
@@ -34,7 +34,7 @@ class _Factory(OptimizerFactoryInterface):
             flags = action.option_strings
             underscored = (f"--{attribute_of(flag)}" for flag in flags)
             action.option_strings = list(dict.fromkeys([*flags, *underscored]))
-            parser._add_action(action)
+            add_action(parser, action)
         parser.add_argument(
             "--no-decay",
             "--no_decay",

@@ -1,35 +1,80 @@
-"""A factory for any torch optimizer class, with flags taken from its signature."""
+"""The flags of any torch optimizer class, taken from its signature."""
 
 import argparse
 import inspect
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from espsched.optimizer.factory import OptimizerFactoryInterface
 from espsched.optimizer.options import NUMBERS, add_numbers, key_of
 from espsched.utils.arguments import declared_by
+from espsched.utils.errors import BadValue, ConfigError, quoted
 from espsched.utils.names import flag_of
-from espsched.utils.numbers import boolean, number, real
+from espsched.utils.numbers import OptionType, boolean, integer, number, real
+
+_BY_ANNOTATION: dict[str, Any] = {"bool": boolean, "int": integer, "float": real, "str": str}
 
 
-def _defaults(cls: type) -> dict[str, Any]:
+def _keywords(cls: type) -> dict[str, inspect.Parameter]:
     """Return the constructor's keywords, and its parents' where it passes `**kwargs` on."""
-    defaults: dict[str, Any] = {}
+    keywords: dict[str, inspect.Parameter] = {}
     for owner in (owner for owner in cls.__mro__[:-1] if "__init__" in vars(owner)):
         parameters = list(inspect.signature(vars(owner)["__init__"]).parameters.values())
         for parameter in parameters[2:]:
             if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
-                defaults.setdefault(parameter.name, parameter.default)
+                keywords.setdefault(parameter.name, parameter)
         if parameters[-1].kind is not inspect.Parameter.VAR_KEYWORD:
             break
-    return defaults
+    return keywords
 
 
-def factory_for(cls: type) -> type[OptimizerFactoryInterface]:
-    defaults = _defaults(cls)
-    betas = defaults.get("betas")
+def _literal(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return boolean(text)
+    with suppress(BadValue):
+        return number(text)
+    return text
 
-    def add_arguments(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
-        for name, default in defaults.items():
+
+def _numbers_like(default: Sequence[float]) -> OptionType[tuple[float, ...]]:
+    def parse(text: str) -> tuple[float, ...]:
+        words = text.split(",")
+        if len(words) != len(default):
+            raise BadValue(f"{quoted(text)} is not {len(default)} numbers with commas between.")
+        pairs = zip(words, default, strict=True)
+        return tuple((number if type(model) is int else real)(word) for word, model in pairs)
+
+    return OptionType("numbers", parse)
+
+
+def _type_of(keyword: inspect.Parameter) -> Any:
+    """Return the type of a keyword whose default is no single value. None: no flag can state it."""
+    default, annotation = keyword.default, keyword.annotation
+    if isinstance(default, tuple | list) and default:
+        return _numbers_like(default) if all(type(x) in (int, float) for x in default) else None
+    if default is not None and default is not keyword.empty:
+        return None
+    if annotation is keyword.empty:
+        return OptionType("value", _literal)
+    text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+    names = set(re.findall(r"[\w.]+", text.replace("typing.", "")))
+    names -= {"Optional", "Union", "None", "NoneType", "Tensor", "torch.Tensor"}
+    if not names or not names <= _BY_ANNOTATION.keys():
+        return None
+    return _BY_ANNOTATION[names.pop()] if len(names) == 1 else OptionType("value", _literal)
+
+
+class Signature:
+    """Has the methods of a factory."""
+
+    def __init__(self, cls: type) -> None:
+        self._cls, self._keywords = cls, _keywords(cls)
+        self._defaults = {name: keyword.default for name, keyword in self._keywords.items()}
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        betas = self._defaults.get("betas")
+        for name, default in self._defaults.items():
             is_number = type(default) in (int, float)
             if name == "lr" or name in NUMBERS and is_number:
                 required = default is inspect.Parameter.empty
@@ -43,15 +88,26 @@ def factory_for(cls: type) -> type[OptimizerFactoryInterface]:
                     flag_of("optim", name),
                     type=kinds[type(default)],
                     default=default,
-                    help=f"The argument {name} of {cls.__name__}.",
+                    help=f"The argument {name} of {self._cls.__name__}.",
                 )
         return parser
 
-    def from_args(target: Any, args: argparse.Namespace) -> Any:
-        options = {key_of(a.dest): getattr(args, a.dest) for a in declared_by(add_arguments)}
+    def _add_yielding_arguments(self, parser: argparse.ArgumentParser) -> None:
+        for name, keyword in self._keywords.items():
+            if name not in ("lr", "betas") and (kind := _type_of(keyword)):
+                text = f"The argument {name} of {self._cls.__name__}."
+                parser.add_argument(flag_of("optim", name), type=kind, help=text)
+
+    def from_args(self, target: Any, args: argparse.Namespace) -> Any:
+        options = {key_of(a.dest): getattr(args, a.dest) for a in declared_by(self.add_arguments)}
+        for action in declared_by(self._add_yielding_arguments):
+            name, value = key_of(action.dest), getattr(args, action.dest, None)
+            if value is None and self._defaults.get(name) is inspect.Parameter.empty:
+                raise ConfigError(f"{self._cls.__name__} needs {flag_of(action.dest)}.")
+            options[name] = value
+        betas = self._defaults.get("betas")
         if betas and "beta1" in options:
             options["betas"] = (options.pop("beta1"), options.pop("beta2"), *betas[2:])
-        return cls(target, **{name: value for name, value in options.items() if value is not None})
-
-    members = {"add_arguments": staticmethod(add_arguments), "from_args": staticmethod(from_args)}
-    return type(f"{cls.__name__}Factory", (OptimizerFactoryInterface,), members)
+        return self._cls(
+            target, **{name: value for name, value in options.items() if value is not None}
+        )

@@ -7,14 +7,15 @@ from typing import Any
 import yaml
 
 from espsched.options.settings import RECORD, Setting, words_of
-from espsched.utils.errors import ConfigError
+from espsched.utils.errors import ConfigError, warn
 from espsched.utils.names import name_of
 from espsched.utils.yaml_nodes import compose, is_merge, is_null, line_of
 
 
 def read_config(path: str) -> list[Setting]:
     root = compose(path)
-    if root is None or is_null(root):
+    if root is None or is_null(root) or root.value == []:
+        warn(f"{path} is empty, so it sets nothing.")
         return []
     uses = Counter(map(id, _walk(root)))
     return [

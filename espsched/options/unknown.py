@@ -1,40 +1,29 @@
 """Names that the plan has no use for: misspelt, never chosen, or somebody else's."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 
 from espsched.optimizer.options import OPTIMIZER_OPTIONS
-from espsched.options.choices import Choice, Choices
-from espsched.options.host import DEFAULTS, Host
-from espsched.options.replaced import names_of, scheduler_names
+from espsched.options.choices import COMMON_KEYS, Choice
+from espsched.options.fixed_flags import CONFIG_FLAGS
+from espsched.options.group_flags import OptimizerFlags, group_flag_names
+from espsched.options.registry import FlagRegistry, names_of, scheduler_actions
 from espsched.options.settings import Setting
-from espsched.options.table import CONFIG_FLAGS, Table
-from espsched.scheduler.registry import SCHEDULER_DICT
+from espsched.scheduler.declare import yielding_options
+from espsched.scheduler.registry import SCHEDULER_DICT, look_up
 from espsched.utils.arguments import declared_by
 from espsched.utils.errors import ConfigError, did_you_mean, note
 from espsched.utils.names import flag_of, name_of
 
 
-def reject_or_skip(
-    settings: list[Setting],
-    choices: Choices,
-    table: Table,
-    host: Host,
-    skip_foreign_keys: bool,
-    ignore_unknown: bool,
-) -> list[str]:
-    """Refuse each setting that is nobody's, or skip it if that was asked for. Return those."""
-    known = {*table.by_name.keys() - CONFIG_FLAGS, *host.by_name}
-    skipped = []
-    for setting in (s for s in settings if s.name not in known and s.source != DEFAULTS):
-        problem = mistake_in(setting, choices, table)
-        if not problem and setting.holds_anchor:
-            continue
-        if problem or not (ignore_unknown or skip_foreign_keys and setting.line):
-            raise ConfigError(
-                f"{setting.place} {problem or _unknown(setting, table, host.by_name)}"
-            )
-        skipped.append(setting.spelling)
-    return skipped
+def check_unknown(
+    setting: Setting, flags: FlagRegistry, user_names: Collection[str], may_skip: bool
+) -> None:
+    """Raise on an unknown option, unless it may be skipped and is no near miss of one of ours."""
+    if problem := mistake_in(setting, flags):
+        raise ConfigError(f"{setting.place} {problem}")
+    if not may_skip:
+        raise ConfigError(f"{setting.place} {_not_an_option(setting, flags, user_names)}")
 
 
 def note_skipped(skipped: list[str], familiar: Sequence[str]) -> None:
@@ -44,59 +33,84 @@ def note_skipped(skipped: list[str], familiar: Sequence[str]) -> None:
         note(f"skipped, as not espsched's: {', '.join(skipped[:20])}{more}.")
 
 
-def mistake_in(setting: Setting, choices: Choices, table: Table) -> str | None:
+def optimizers_with(name: str) -> list[str]:
+    """Return the built-in optimizers that have a flag."""
+    return [alias for alias in OPTIMIZER_OPTIONS if name in _flags_of_optimizer(alias)]
+
+
+def mistake_in(setting: Setting, flags: FlagRegistry) -> str | None:
     """Explain a name that is one of espsched's but unusable, or nearly so. None: it is foreign."""
-    name = setting.name
-    if owners := [alias for alias, names in _optimizer_names() if name in names]:
-        return (
-            f"has no effect: the optimizer is {choices.optimizers[-1].text}. "
-            f"It goes with --optim {' or '.join(owners)}."
-        )
-    for key in dict.fromkeys([*choices.schedulers, *_usual_keys(choices)]):
-        for alias in SCHEDULER_DICT:
-            prefixes = (name_of(f"{key}_{alias}_"), name_of(f"{alias}_"))
-            if name.startswith(prefixes) and name in scheduler_names(key, alias):
-                return _never_chosen(key, alias, choices, table)
-    for key, parts in table.schedulers.items():
-        for chosen in (chosen for part in parts for chosen in part):
-            if key == "lr" and name == name_of(chosen.label) and chosen.actions:
-                example = next(iter(chosen.actions.values())).option_strings[0]
-                return f"is a scheduler; each of its options is a name of its own, as {example} is."
-            for known in names_of(chosen.actions.values()):
-                if name.startswith(f"{known}_"):
-                    return f"is not an option. Did you mean {_spelled(known, setting)}?"
-    if name not in CONFIG_FLAGS and (near := [k for k in table.by_name if _is_near(name, k)]):
+    name, choices = setting.name, flags.choices
+    if owners := optimizers_with(name):
+        return _needs_optimizer(owners, choices.optimizers[-1])
+    in_groups = [f"{group}.{hparam}" for group in choices.groups for hparam in COMMON_KEYS]
+    for key in dict.fromkeys([*choices.schedulers, *COMMON_KEYS, *in_groups]):
+        for alias in list(SCHEDULER_DICT):
+            if not name.startswith((name_of(f"{key}_{alias}_"), name_of(f"{alias}_"))):
+                continue
+            cls = look_up(alias)
+            options = scheduler_actions(cls, key, [alias])
+            if name in names_of(options[x] for x in options.keys() - yielding_options(cls, key)):
+                return _never_chosen(key, alias, flags)
+    for (key, label), actions in flags.scheduler_options.items():
+        if key == "lr" and name == name_of(label):
+            example = next(iter(actions.values())).option_strings[0]
+            return f"is a scheduler; each of its options is a name of its own, as {example} is."
+        for known in names_of(a for a in actions.values() if a.dest not in flags.yielding):
+            if name.startswith(f"{known}_"):
+                return f"is not an option. Did you mean {_spelled(known, setting)}?"
+    firm = [known for known, action in flags.by_name.items() if action.dest not in flags.yielding]
+    if name not in CONFIG_FLAGS and (near := [known for known in firm if _is_near(name, known)]):
         suggestion = did_you_mean(setting.spelling, [_spelled(k, setting) for k in near])
         return f"is not an option.{suggestion or f' Did you mean {_spelled(near[0], setting)}?'}"
     return None
 
 
-def _unknown(setting: Setting, table: Table, others: Iterable[str]) -> str:
-    """Explain a name that is nobody's."""
+def _not_an_option(setting: Setting, flags: FlagRegistry, others: Iterable[str]) -> str:
     if setting.name in CONFIG_FLAGS:
         return "cannot stand in a config file; give each file with --config."
-    known = [_spelled(name, setting) for name in (*table.by_name, *others)]
+    if problem := _of_another_optimizer(setting.name, flags):
+        return problem
+    known = [_spelled(name, setting) for name in (*flags.by_name, *others)]
     longer = [name for name in known if name_of(name).endswith(f"_{setting.name}")]
+    longer += [_spelled("lr", setting)] * (setting.name == "learning_rate")
     hint = f" Did you mean {min(longer, key=len)}?" if longer else ""
     return f"is not an option.{hint or did_you_mean(setting.spelling, known)} --help lists them."
 
 
-def _never_chosen(key: str, alias: str, choices: Choices, table: Table) -> str:
+def _of_another_optimizer(name: str, flags: FlagRegistry) -> str | None:
+    """Explain a yielding flag that the chosen optimizer lacks, or a group's optimizer."""
+    plain = flags.choices.optimizers[-1]
+    owners = [a for a in OPTIMIZER_OPTIONS if name in names_of(OptimizerFlags.of(a).all.values())]
+    if owners:
+        return _needs_optimizer(owners, plain)
+    for group in flags.groups:
+        if owners := [a for a in OPTIMIZER_OPTIONS if name in group_flag_names(group, a)]:
+            chosen = [plain, *flags.choices.optimizers_of(group)][-1]
+            return _needs_optimizer(owners, chosen, group)
+    return None
+
+
+def _needs_optimizer(owners: list[str], chosen: Choice, group: str = "") -> str:
+    of_group, flag = (f" of {group}", flag_of(group, "optim")) if group else ("", "--optim")
+    return (
+        f"has no effect: the optimizer{of_group} is {chosen.text}. "
+        f"It goes with {flag} {' or '.join(owners)}."
+    )
+
+
+def _never_chosen(key: str, alias: str, flags: FlagRegistry) -> str:
     chooser = f"--optim-scheduler {alias}" if key == "lr" else f"--schedulers {key}={alias}"
-    for chosen in (chosen for part in table.schedulers.get(key, []) for chosen in part):
-        if chosen.cls.alias == alias:
-            return f"has no effect: {alias} has the label {chosen.label}, which names its flags."
-    current = choices.schedulers.get(key, [Choice("none")])[-1].text
+    for spec in (spec for part in flags.schedules.get(key, []) for spec in part):
+        if spec.cls is look_up(alias):
+            return f"has no effect: {alias} has the label {spec.label}, which names its flags."
+    current = flags.choices.schedulers.get(key, [Choice("none")])[-1].text
     return f"has no effect: the scheduler of {key} is {current}. It goes with {chooser}."
 
 
-def _optimizer_names() -> Iterator[tuple[str, set[str]]]:
-    return ((alias, names_of(declared_by(add))) for alias, add in OPTIMIZER_OPTIONS.items())
-
-
-def _usual_keys(choices: Choices) -> list[str]:
-    numbers = ["lr", "weight_decay", "momentum", "beta1", "beta2"]
-    return numbers + [f"{group}.{number}" for group in choices.groups for number in numbers]
+@cache
+def _flags_of_optimizer(alias: str) -> set[str]:
+    return names_of(declared_by(OPTIMIZER_OPTIONS[alias]))
 
 
 def _spelled(name: str, like: Setting) -> str:

@@ -1,1 +1,1 @@
-"""Tables, charts and comparisons of a plan, and the check of a training log against it."""
+"""Tables and charts of plans, logs and forecasts."""

@@ -7,12 +7,15 @@ from typing import NamedTuple
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from espsched.optimizer.factory import options_of
+from espsched.optimizer.factory import options_of, yielding_options_of
 from espsched.optimizer.options import OPTIMIZER_OPTIONS
+from espsched.scheduler.builtin import WarmedUp
+from espsched.scheduler.builtin.flat import NoScheduler
+from espsched.scheduler.declare import all_options, own_options, placement_options
 from espsched.scheduler.interface import SchedulerInterface, dynamic_import_scheduler
 from espsched.scheduler.registry import SCHEDULER_DICT, installed_aliases, look_up
 from espsched.utils.arguments import as_words, declared_by
-from espsched.utils.names import flag_of, name_of
+from espsched.utils.names import name_of
 
 SYMBOLS = (
     "n counts the updates already made. The warm-up is s + (1-s) n/W for n < W, and "
@@ -48,13 +51,16 @@ def describe_option(action: argparse.Action, skipped_prefix: str = " ") -> Optio
 def describe_scheduler(cls: type[SchedulerInterface]) -> Description:
     text = inspect.cleandoc(cls.__doc__ or "").partition(">>>")[0]
     summary, _, rest = text.partition("\n\n")
-    options = [describe_option(action, flag_of("lr", cls._name())) for action in cls._actions("lr")]
+    shared = placement_options(NoScheduler, "lr").keys() - own_options(cls, "lr").keys()
+    actions = [action for name, action in all_options(cls, "lr").items() if name not in shared]
+    options = [describe_option(action, "--lr-") for action in actions]
     return Description(" ".join(summary.split()), rest.strip().splitlines(), options)
 
 
 def describe_optimizer(name: str) -> Description:
     add_arguments = options_of(name)
-    options = list(map(describe_option, declared_by(add_arguments)))
+    actions = [*declared_by(add_arguments), *declared_by(yielding_options_of(name))]
+    options = list(map(describe_option, actions))
     return Description(add_arguments.__doc__ or "", [], options)
 
 
@@ -83,9 +89,10 @@ def details(name: str) -> RenderableType:
     if name_of(name) in OPTIMIZER_OPTIONS:
         description, remarks = describe_optimizer(name), []
     else:
-        description = describe_scheduler(dynamic_import_scheduler(name))
-        remarks = [SYMBOLS] * any("Formula: warm-up" in fact for fact in description.facts)
-        remarks.append("Every scheduler also takes length, interval and offset.")
+        cls = dynamic_import_scheduler(name)
+        description = describe_scheduler(cls)
+        remarks = [SYMBOLS] * issubclass(cls, WarmedUp)
+        remarks.append("Every scheduler also takes peak, length, interval and offset.")
     options = _table("flag", "takes", "default", "")
     for option in description.options:
         options.add_row(*option)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import plotille
 
-from espsched.preview.words import compact, number
+from espsched.utils.formatting import compact, number
 
 _HEIGHT = 9
 _BLANK = "\u2800"  # A Braille cell without dots, which not every font draws as wide as a space.

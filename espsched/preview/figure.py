@@ -1,21 +1,21 @@
 """Plans, and what a log holds, as a picture."""
 
 import io
-import math
-from dataclasses import dataclass, field
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from espsched.options.plan import Curve
-from espsched.preview.planned import phases_within
+import numpy as np
+
+from espsched.preview.panels import Line, Logged, Panel
 from espsched.preview.trace import Trace
-from espsched.preview.words import compact
 from espsched.utils.errors import ConfigError, note
 from espsched.utils.extras import import_extra
+from espsched.utils.formatting import compact
 
 FORMATS = ("png", "svg", "pdf")
-_STYLE = {
+STYLE = {
     "text.parse_math": False,  # Labels hold the user's text, in which $ is just a character.
     "text.usetex": False,
     "svg.hashsalt": "espsched",
@@ -29,31 +29,9 @@ _STYLE = {
 }
 _SHORT = 0.03  # A first phase below this share of the run gets a close-up.
 _FEW_ROWS = 80
+_COLUMNS = 2000  # More than a picture has pixels across.
+_MOST_PHASES = 60
 _DEEPEST = 1e-7  # of the peak, on a log scale: a long cosine's last updates would flatten the rest.
-
-
-@dataclass
-class Line:
-    label: str
-    curve: Curve
-    length: int
-    colour: int = 0
-
-
-@dataclass
-class Logged:
-    label: str
-    updates: list[int]
-    values: list[float]
-
-
-@dataclass
-class Panel:
-    """One key, or the loss. The phases that are marked are those of its first line."""
-
-    name: str
-    lines: list[Line] = field(default_factory=list)
-    logged: list[Logged] = field(default_factory=list)
 
 
 def format_of(path: str) -> str:
@@ -70,31 +48,56 @@ def save_figure(
     log_scale: bool = False,
     title: str | None = None,
     size: tuple[float, float] | None = None,
+    unit: str = "update",
 ) -> None:
-    matplotlib = import_extra("matplotlib", "plot")
-    figure_class = import_extra("matplotlib.figure", "plot").Figure
-    picture, file_format = io.BytesIO(), format_of(path)
-    with matplotlib.rc_context(_STYLE):
-        figure = figure_class(figsize=size or (9, 1.2 + 2.3 * len(panels)), layout="constrained")
-        _draw(figure, panels, steps_per_epoch, log_scale)
-        figure.align_ylabels()
-        if title:
-            figure.suptitle(title)
-        undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(file_format)
-        figure.savefig(picture, format=file_format, dpi=120, metadata=undated)
+    write_figure(draw_figure(panels, steps_per_epoch, log_scale, title, size, unit), path)
+
+
+def write_figure(figure: Any, path: str) -> None:
+    picture = _picture(figure, format_of(path))
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_bytes(picture.getvalue())
+        Path(path).write_bytes(picture)
     except OSError as error:
         raise ConfigError(f"{path}: cannot be written: {error.strerror}.") from None
 
 
-def _draw(figure: Any, panels: list[Panel], steps_per_epoch: int | None, log_scale: bool) -> None:
-    end = max(
-        *(line.length for panel in panels for line in panel.lines),
-        *(max(logged.updates) + 1 for panel in panels for logged in panel.logged),
-        1,
-    )
+def draw_figure(
+    panels: list[Panel],
+    steps_per_epoch: int | None = None,
+    log_scale: bool = False,
+    title: str | None = None,
+    size: tuple[float, float] | None = None,
+    unit: str = "update",
+) -> Any:
+    """Return a matplotlib `Figure`, which pyplot does not know of."""
+    matplotlib = import_extra("matplotlib", "plot")
+    figure_class = import_extra("matplotlib.figure", "plot").Figure
+    with matplotlib.rc_context(STYLE):
+        figure = figure_class(figsize=size or (9, 1.2 + 2.3 * len(panels)), layout="constrained")
+        _draw(figure, panels, steps_per_epoch, log_scale, unit)
+        figure.align_ylabels()
+        if title:
+            figure.suptitle(title)
+    # Without this, a notebook shows a figure only once pyplot has been set up.
+    figure._repr_png_ = partial(_picture, figure, "png")
+    return figure
+
+
+def _picture(figure: Any, file_format: str) -> bytes:
+    picture = io.BytesIO()
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(file_format)
+    with import_extra("matplotlib", "plot").rc_context(STYLE):
+        figure.savefig(picture, format=file_format, dpi=120, metadata=undated)
+    return picture.getvalue()
+
+
+def _draw(
+    figure: Any, panels: list[Panel], steps_per_epoch: int | None, log_scale: bool, unit: str
+) -> None:
+    lengths = [line.length for panel in panels for line in panel.lines]
+    lengths += [int(logged.updates[-1]) + 1 for panel in panels for logged in panel.logged]
+    end = max(lengths, default=1)
     close_up = _close_up(panels, end)
     ends = [close_up, end] if close_up else [end]
     grid = figure.subplots(
@@ -113,7 +116,7 @@ def _draw(figure: Any, panels: list[Panel], steps_per_epoch: int | None, log_sca
         _add_legend(row[-1])
     for axes, until in zip(grid[-1], ends, strict=True):
         axes.set_xlim(-0.005 * until, until)
-        axes.set_xlabel("update" if until == end else f"the first {until} updates")
+        axes.set_xlabel(unit if until == end else f"the first {until} updates")
         axes.locator_params(axis="x", integer=True, nbins=8 if until == end else 3)
         axes.xaxis.set_major_formatter(lambda update, _: compact(update))
     if steps_per_epoch:
@@ -133,8 +136,8 @@ def _close_up(panels: list[Panel], end: int) -> int | None:
 
 def _opening(line: Line) -> int:
     """Return the length of the first phase, or of the first climb where no phases are known."""
-    phases = phases_within(line.curve, line.length)
-    if len(phases) > 1:
+    phases = line.curve.phases_within(line.length)
+    if 1 < len(phases) <= _MOST_PHASES:
         return phases[0][1]
     trace = Trace.of(line.curve, line.length)
     return trace.peak() if trace.values[0] < 0.9 * max(trace.values) else 0
@@ -163,11 +166,13 @@ def _draw_panel(axes: Any, panel: Panel, until: int) -> None:
 
 
 def _draw_logged(axes: Any, logged: Logged, until: int, colour: str, is_rate: bool) -> None:
-    points = sorted(p for p in zip(logged.updates, logged.values, strict=True) if p[0] <= until)
-    is_sparse = len(points) <= _FEW_ROWS
+    count = int(np.searchsorted(logged.updates, until, side="right"))
+    rows = _outline(logged.values[:count])
+    values = logged.values[rows]
+    is_sparse = count <= _FEW_ROWS
     axes.plot(
-        [update for update, _ in points],
-        [value if math.isfinite(value) else math.nan for _, value in points],
+        logged.updates[rows],
+        np.where(np.isfinite(values), values, np.nan),
         color=colour,
         linewidth=0 if is_sparse and is_rate else 0.8,
         marker="o" if is_sparse else None,
@@ -176,9 +181,23 @@ def _draw_logged(axes: Any, logged: Logged, until: int, colour: str, is_rate: bo
     )
 
 
+def _outline(values: np.ndarray) -> np.ndarray:
+    """Choose the rows that draw the same picture as all: the extremes of each narrow stretch."""
+    if len(values) <= 4 * _COLUMNS:
+        return np.arange(len(values))
+    width, rows = -(-len(values) // _COLUMNS), {0, len(values) - 1}
+    for start in range(0, len(values), width):
+        stretch = values[start : start + width]
+        is_finite = np.isfinite(stretch)
+        lowest = np.where(is_finite, stretch, np.inf).argmin()
+        highest = np.where(is_finite, stretch, -np.inf).argmax()
+        rows |= {start + int(lowest), start + int(highest)}
+    return np.array(sorted(rows))
+
+
 def _mark_phases(axes: Any, line: Line, until: int) -> None:
-    phases = phases_within(line.curve, min(line.length, until))
-    if len(phases_within(line.curve, line.length)) < 2:
+    phases = line.curve.phases_within(min(line.length, until))
+    if len(line.curve.phases_within(line.length)) < 2 or len(phases) > _MOST_PHASES:
         return
     # The close-up is a quarter as wide.
     characters = axes.figure.get_figwidth() * 15 * axes.get_position().width / 0.775
@@ -208,7 +227,7 @@ def _scale_values(axes: Any, panel: Panel, log_scale: bool) -> None:
     low, high = axes.dataLim.intervaly
     for sibling in axes.get_shared_y_axes().get_siblings(axes):
         low, high = min(low, sibling.dataLim.y0), max(high, sibling.dataLim.y1)
-    if panel.lines and log_scale and high > 0:
+    if panel.is_scheduled and log_scale and high > 0:
         axes.set_yscale("log", nonpositive="mask")
         axes.margins(y=0.1)
         if low <= 0:
@@ -218,7 +237,7 @@ def _scale_values(axes: Any, panel: Panel, log_scale: bool) -> None:
         bottom, top = axes.get_ylim()
         is_narrow = top < 10 * bottom
         axes.yaxis.set_minor_formatter(lambda value, _: f"{value:.3g}" if is_narrow else "")
-    elif panel.lines and high > 0:
+    elif panel.is_scheduled and high > 0:
         # A rate is judged against 0; a momentum of 0.85 to 0.95 would be a flat line there.
         bottom = 0 if panel.name.endswith("lr") or low < high / 2 or low == high else low
         axes.set_ylim(bottom - 0.03 * (high - bottom), high + 0.13 * (high - bottom))
@@ -230,19 +249,24 @@ def _scale_values(axes: Any, panel: Panel, log_scale: bool) -> None:
 
 
 def _add_legend(axes: Any) -> None:
+    # matplotlib labels a line that has no label "_child0", and so on.
     handles = [line for line in axes.get_lines() if not line.get_label().startswith("_child")]
     if len(handles) < 2:
         return
     labels = [handle.get_label() for handle in handles]
     # Above the panel it hides nothing, however long the labels are.
-    legend = axes.legend(
+    draw_legend(
+        axes,
         handles,
-        ["-"] * len(handles),
+        labels,
         loc="lower left",
         bbox_to_anchor=(0, 1.0),
         ncols=max(1, min(len(handles), 90 // (max(map(len, labels)) + 8))),
-        frameon=False,
         borderaxespad=0,
     )
+
+
+def draw_legend(axes: Any, handles: list[Any], labels: list[str], **layout: Any) -> None:
+    legend = axes.legend(handles, ["-"] * len(handles), frameon=False, **layout)
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)  # Given directly, a label that starts with _ would be dropped.

@@ -7,39 +7,28 @@ hold for a formula or a custom class too.
 from collections.abc import Iterator
 from itertools import groupby
 
-from espsched.preview.planned import observers_in
-from espsched.preview.sampling import first_where
+from espsched.analysis.sampling import first_where
 from espsched.preview.trace import Trace
-from espsched.preview.words import number
-from espsched.scheduler.compose import Sequence
+from espsched.scheduler.curve import NamedCurve, context_of, traits_of, warmup_of
 from espsched.utils.errors import note, warn
+from espsched.utils.formatting import number
 
-_CYCLIC = ("restarts", "cyclic")
-_STEPPED = ("step", "multistep", "restarts", "freeze")
 _NOTICEABLE = 0.01  # of the peak
 _JUMP = 0.1  # of the peak, in one update
 
 
-def report_findings(trace: Trace, earlier_warnings: list[str]) -> None:
-    """Warn of each finding, unless a scheduler has said as much already."""
-    findings = [*_jump(trace)]
+def report_findings(trace: Trace, may_be_cut: bool) -> None:
+    """Warn of each finding. `may_be_cut`: do not warn that the run ends before the curve."""
+    findings = (
+        [] if isinstance(trace.curve, NamedCurve) and trace.curve.multiple_of else [*_jump(trace)]
+    )
     # Weight decay that rises and momentum that dips or rests at 0 are everyday plans.
-    if trace.curve.key.rpartition(".")[2] == "lr" and trace.curve.base:
+    if trace.curve.hparam == "lr" and trace.curve.base:
         findings += [*_second_rise(trace), *_zero_stretch(trace)]
-    leaves = trace.curve.scheduler._leaves()
-    flags = [leaf._context.flag("") for leaf in leaves]
-    if not any(
-        flag in message and ("never reached" in message or "outlasts" in message)
-        for message in earlier_warnings
-        for flag in flags
-    ):
+    if not may_be_cut:
         findings += _unreached(trace)
     for finding in findings:
         warn(f"{trace.curve.key} {finding}")
-
-
-def _aliases(trace: Trace, update: int) -> set[str]:
-    return {leaf.alias for leaf in trace.curve.scheduler._leaves(update)}
 
 
 def _second_rise(trace: Trace) -> Iterator[str]:
@@ -49,16 +38,29 @@ def _second_rise(trace: Trace) -> Iterator[str]:
     for index, value in enumerate(values):
         has_fallen = values[lowest] < top - margin
         if has_fallen and value > values[lowest] + margin:
-            break
+            if not _was_asked_to_rise(trace, updates[index]):
+                break
+            top, lowest = value, index
         if value <= values[lowest] or value >= top and not has_fallen:
             top, lowest = max(top, value), index
     else:
         return
     where = f"rises again after update {_about(trace, lowest)}"
-    if cyclic := _aliases(trace, updates[lowest]).intersection(_CYCLIC):
+    if cyclic := [x.alias for x in trace.curve.leaves(updates[lowest]) if traits_of(x).is_cyclic]:
         note(f"{trace.curve.key} {where}, which is what {min(cyclic)} is for.")
     else:
         yield f"{where}, from {number(values[lowest])} to {number(max(values[index:]))}."
+
+
+def _was_asked_to_rise(trace: Trace, update: int) -> bool:
+    """Whether an update is in a later part that has a warm-up or a peak of its own."""
+    leaves = trace.curve.leaves(update)
+    is_later = any(0 < start <= update for start in trace.curve.boundaries)
+    return is_later and any(
+        warmup_of(leaf) or context_of(leaf).placement.get("peak")
+        for leaf in leaves
+        if not traits_of(leaf).is_cyclic
+    )
 
 
 def _about(trace: Trace, index: int) -> str:
@@ -70,7 +72,8 @@ def _zero_stretch(trace: Trace) -> Iterator[str]:
     updates, value = trace.updates, trace.curve.value
 
     def is_idle(update: int) -> bool:
-        return value(update) == 0 and "freeze" not in _aliases(trace, update)
+        leaves = trace.curve.leaves(update)
+        return value(update) == 0 and not any(traits_of(leaf).is_paused for leaf in leaves)
 
     def idle_at(index: int) -> bool:
         return trace.values[index] == 0 and is_idle(updates[index])
@@ -93,9 +96,9 @@ def _zero_stretch(trace: Trace) -> Iterator[str]:
 
 
 def _jump(trace: Trace) -> Iterator[str]:
-    scheduler, value, updates = trace.curve.scheduler, trace.curve.value, trace.updates
+    value, updates = trace.curve.value, trace.updates
     least = _JUMP * max(trace.values)
-    warned_of = scheduler.starts if isinstance(scheduler, Sequence) else []
+    warned_of = trace.curve.boundaries  # A sequence warns of a jump between its parts itself.
     steep = [
         i for i in range(1, len(updates)) if abs(trace.values[i] - trace.values[i - 1]) > least
     ]
@@ -117,8 +120,8 @@ def _jump(trace: Trace) -> Iterator[str]:
 
 def _has_stairs(trace: Trace, update: int) -> bool:
     return any(
-        leaf.alias in _STEPPED or leaf._context.placed("interval")
-        for leaf in trace.curve.scheduler._leaves(update)
+        traits_of(leaf).has_jumps or context_of(leaf).placed("interval")
+        for leaf in trace.curve.leaves(update)
     )
 
 
@@ -128,11 +131,11 @@ def _unreached(trace: Trace) -> Iterator[str]:
     phases = curve.phases()
     later = [phase for phase in phases if phase.start >= length]
     last = [phase for phase in phases if phase.start < length][-1]
-    names = {leaf.alias for leaf in curve.scheduler._leaves()}
-    should_move = names - {"none", "constant", "freeze"} and not observers_in(curve)
+    traits = [traits_of(leaf) for leaf in curve.leaves()]
+    should_move = not all(t.ends_at_base or t.is_paused for t in traits) and not curve.observers()
     if later and last.name == "warm-up":
         yield f"never leaves its warm-up, which takes the whole run of {length} updates."
-    elif later and later[0].start > length and not names.intersection(_CYCLIC):
+    elif later and later[0].start > length and not any(t.is_cyclic for t in traits):
         yield (
             f"is cut off in its phase {last.name!r}: that lasts until update {later[0].start}, "
             f"and the run has {length} updates."

@@ -3,23 +3,33 @@
 from rich.table import Table
 from rich.text import Text
 
-from espsched.scheduler.driver import Driver
+from espsched.scheduler.runtime.driver import Driver, bases_of, bindings_of
+from espsched.scheduler.runtime.origin import origin_of
+from espsched.utils.names import flag_of
 
 
 def group_table(scheduler: Driver) -> Table:
-    """Return a row for each group: its parameters, its bases and its schedules."""
-    table = Table("group", "parameters", "lr", "weight_decay", "schedule", box=None, pad_edge=False)
-    for column in table.columns[1:4]:
+    """Return a row for each group: its parameters, its bases and its schedules.
+
+    If a group has an optimizer of its own, each row names its optimizer too.
+    """
+    groups, origin = scheduler.optimizer.param_groups, origin_of(scheduler.optimizer)
+    flags = origin.flags if origin else {}
+    own = [flags.get(flag_of(str(group.get("name")), "optim")) for group in groups]
+    headings = ["group", *["optimizer"] * any(own), "parameters", "lr", "weight_decay", "schedule"]
+    table = Table(*headings, box=None, pad_edge=False)
+    for column in table.columns[-4:-1]:
         column.justify = "right"
-    for index, group in enumerate(scheduler.optimizer.param_groups):
-        bases = scheduler._bases.groups[index]
+    for index, group in enumerate(groups):
+        bases = bases_of(scheduler)[index]
         schedules = [
-            f"{track.number}={track.scheduler._expression()}"
-            for track in scheduler._tracks
-            if track.bases.get(index)
+            f"{curve.hparam}={curve.expression}"
+            for curve, under in bindings_of(scheduler)
+            if under.get(index)
         ]
         table.add_row(
             Text(f"{group.get('name', index)}{' (no decay)' if group.get('no_decay') else ''}"),
+            *([Text(own[index] or flags["--optim"])] if any(own) else []),
             f"{sum(parameter.numel() for parameter in group['params']):,}",
             *(f"{bases[key]:.4g}" if key in bases else "" for key in ("lr", "weight_decay")),
             Text(" ".join(schedules)),

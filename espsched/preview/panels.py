@@ -1,21 +1,52 @@
 """Sort plans and a log into the panels of a picture."""
 
-from espsched.preview.figure import Line, Logged, Panel
-from espsched.preview.logs.counting import counting_of
-from espsched.preview.logs.log import Log, Series
-from espsched.preview.planned import Planned
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from espsched.logs.history import key_points, loss_points
+from espsched.logs.log import Log
+from espsched.logs.places import Given
+from espsched.logs.readings import readings_assuming_an_epoch, readings_of
+from espsched.plan import Curve, Plan
+from espsched.utils.errors import note
 
 _LONGEST_LABEL = 90
 
 
-def plan_panels(plans: list[tuple[str, Planned]]) -> list[Panel]:
+@dataclass
+class Line:
+    label: str
+    curve: Curve
+    length: int
+    colour: int = 0
+
+
+@dataclass
+class Logged:
+    label: str
+    updates: np.ndarray
+    values: np.ndarray
+
+
+@dataclass
+class Panel:
+    """One key, or the loss. The phases that are marked are those of its first line."""
+
+    name: str
+    lines: list[Line] = field(default_factory=list)
+    logged: list[Logged] = field(default_factory=list)
+    is_scheduled: bool = True
+
+
+def plan_panels(plans: list[tuple[str, Plan]]) -> list[Panel]:
     """Return a panel for each key that any of the labelled plans has."""
     panels: dict[str, Panel] = {}
     for colour, (label, planned) in enumerate(plans):
         for curve in planned.with_groups():
             panels.setdefault(curve.key, Panel(curve.key)).lines.append(
                 Line(
-                    _shortened(label or curve.scheduler._expression()),
+                    _shortened(label or curve.expression),
                     curve,
                     planned.length,
                     colour,
@@ -24,24 +55,37 @@ def plan_panels(plans: list[tuple[str, Planned]]) -> list[Panel]:
     return list(panels.values())
 
 
-def add_log(panels: list[Panel], log: Log, max_steps: int, count_from: int | None) -> None:
-    """Add the values that were used to their keys' panels, and a panel for the loss."""
-    rates = log.series("lr")
-    if rates is None:
-        raise log.without_rates()
-    if count_from is None:
-        counting = counting_of(log.table, rates.steps, max_steps)
-        count_from = counting.first_step if counting else 0
+def add_log(panels: list[Panel], log: Log, given: Given) -> str:
+    """Add the values that were used to their keys' panels, and a panel for the loss.
 
-    def logged(label: str, series: Series) -> Logged:
-        return Logged(label, [step - count_from for step in series.steps], series.values)
-
+    Return what the rows are drawn by: "update", or "epoch" if there is no plan to tell its length.
+    """
+    rates, unit = log.rates(), "update"
+    if any(panel.lines for panel in panels):
+        reading = readings_of(rates, given)[0]
+    else:
+        (reading, *_), assumed = readings_assuming_an_epoch(rates, given)
+        given = (
+            replace(given, run=replace(given.run, steps_per_epoch=assumed)) if assumed else given
+        )
+        if assumed == 1:
+            unit = "epoch"
+        elif assumed:
+            note(
+                f"an epoch is taken to be {assumed} updates. If it is not, give --steps-per-epoch."
+            )
     for panel in panels:
         if series := rates if panel.name == "lr" else log.series(panel.name):
-            panel.lines[0].label = f"planned: {panel.lines[0].label}"
-            panel.logged.append(logged("used", series))
-    if losses := [logged(series.column, series) for series in log.losses()]:
-        panels.append(Panel("loss", logged=losses))
+            points = key_points(series, reading, given.run)
+            panel.logged.append(Logged("used", points.updates, points.values))
+            for line in panel.lines[:1]:
+                line.label = f"planned: {line.label}"
+    found = filter(None, (log.loss(validation=False), log.loss(validation=True)))
+    losses = [loss_points(series, rates, reading, given.run) for series in found]
+    if losses:
+        logged = [Logged(loss.column, loss.updates, loss.values) for loss in losses]
+        panels.append(Panel("loss", logged=logged, is_scheduled=False))
+    return unit
 
 
 def _shortened(label: str) -> str:

@@ -1,69 +1,86 @@
 """A plan on one screen: for each key a chart, its phases and its main values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from espsched.plan import Plan
 from espsched.preview.chart import chart
-from espsched.preview.planned import Planned, phases_within
 from espsched.preview.trace import Trace
-from espsched.preview.words import counted, number
-from espsched.utils.units import Run
+from espsched.utils.formatting import compact, counted, number
+from espsched.utils.units import BATCH_KEY
 
 _WIDEST = 120
 _MOST_PHASES = 30
 
 
-def print_summary(planned: Planned, traces: list[Trace]) -> None:
+def print_summary(plan: Plan, traces: list[Trace]) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     console.width = min(console.width, _WIDEST) if console.is_terminal else 80
-    console.print(_run_line(planned.run, planned.length))
-    own = {curve.key for curve in planned.curves}
+    console.print(_run_line(plan, traces[0].length))
+    own = {curve.key for curve in plan.curves}
     for trace in traces:
         curve = trace.curve
         follows = "" if curve.key in own else f", following {curve.scheduler.key}"
-        heading = f": {curve.scheduler._expression()}, base {number(curve.base, 6)}{follows}"
+        heading = f": {curve.expression}, base {_value(curve.base, 6)}{follows}"
         console.print()
         console.print(Text.assemble((curve.key, "bold"), heading))
         if curve.key in own:
             ascii_only = not console.encoding.startswith("utf")
             console.out(chart(trace.updates, trace.values, console.width, ascii_only), style="cyan")
             console.print()
-            _print_table(console, _phase_table(trace, planned.run))
+            _print_table(console, _phase_table(trace, plan))
             console.print()
         console.print("  ".join(_main_values(trace)))
 
 
-def _run_line(run: Run, length: int) -> str:
-    parts = [counted(length, "update")]
+def _run_line(plan: Plan, shown: int) -> str:
+    if plan.run.max_steps is None:
+        return f"run: the first {shown} updates, since --max-steps is not given"
+    run, parts = plan.run, [counted(plan.length, "update")]
     if run.steps_per_epoch:
-        epochs = length / run.steps_per_epoch
+        epochs = _position(plan, plan.length) / run.steps_per_epoch
         parts.append(f"{epochs:.6g} epoch{'s' * (epochs != 1)} of {run.steps_per_epoch}")
     if run.tokens_per_step:
-        parts.append(f"{length * run.tokens_per_step:,} tokens")
+        parts.append(f"{plan.tokens_at(plan.length):,} tokens")
     return "run: " + ", ".join(parts)
 
 
-def _phase_table(trace: Trace, run: Run) -> Table:
-    per_epoch, length, value = run.steps_per_epoch, trace.length, trace.curve.value
+def _position(plan: Plan, update: int) -> float:
+    """Under a batch ramp, percent and epochs go by the data, as they do in flags."""
+    return plan.tokens_at(update) / plan.base(BATCH_KEY) if plan.has_ramp else update
+
+
+def _phase_table(trace: Trace, plan: Plan) -> Table:
+    per_epoch, length = plan.run.steps_per_epoch, _position(plan, trace.length)
+    ranges: dict[str, Callable[[int], str]] = {}
+    if plan.run.max_steps:
+        ranges["percent"] = lambda update: _share(100 * _position(plan, update) / length)
+    if per_epoch:
+        ranges["epochs"] = lambda update: _share(_position(plan, update) / per_epoch)
+    if plan.run.tokens_per_step:
+        ranges["tokens"] = lambda update: compact(float(f"{plan.tokens_at(update):.4g}"))
     table = Table(box=None, pad_edge=False, header_style="dim")
-    for name in ("phase", "updates", "percent", *["epochs"] * bool(per_epoch), "first", "last"):
+    for name in ("phase", "updates", *ranges, "first", "last"):
         table.add_column(name, overflow="fold", no_wrap=name in ("percent", "first", "last"))
-    phases = phases_within(trace.curve, length)
+    phases = trace.curve.phases_within(trace.length)
     for (start, name), end in phases[:_MOST_PHASES]:
         table.add_row(
             name,
             f"{start}-{end - 1}",
-            f"{_share(100 * start / length)}-{_share(100 * end / length)}%",
-            *([f"{_share(start / per_epoch)}-{_share(end / per_epoch)}"] if per_epoch else []),
-            number(value(start)),
-            number(value(end - 1)),
+            *(f"{at(start)}-{at(end)}{'%' * (unit == 'percent')}" for unit, at in ranges.items()),
+            _value(trace.curve.value(start)),
+            _value(trace.curve.value(end - 1)),
         )
     if len(phases) > _MOST_PHASES:
         table.add_row(f"and {len(phases) - _MOST_PHASES} more")
     return table
+
+
+def _value(value: float, digits: int = 4) -> str:
+    return str(value) if isinstance(value, int) else number(value, digits)
 
 
 def _share(amount: float) -> str:
@@ -86,7 +103,7 @@ def _print_table(console: Console, table: Table) -> None:
 
 def _main_values(trace: Trace) -> Iterator[str]:
     peak = trace.peak()
-    yield f"first {number(trace.values[0])}"
-    yield f"peak {number(trace.curve.value(peak))} at {peak}"
-    yield f"last {number(trace.values[-1])}"
+    yield f"first {_value(trace.values[0])}"
+    yield f"peak {_value(trace.curve.value(peak))} at {peak}"
+    yield f"last {_value(trace.values[-1])}"
     yield f"mean {'~' * trace.is_sampled}{number(trace.mean())}"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from espsched.options.plan import Curve
-from espsched.preview.sampling import highest, sample_updates
+from espsched.analysis.sampling import highest, sample_updates
+from espsched.plan import Curve
 
 _BUDGET = 5000
 

@@ -3,35 +3,38 @@
 import csv
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from espsched.options.plan import Curve
+from espsched.plan import Plan
+
+Columns = dict[str, Callable[[int], float]]
 
 _ROWS_AT_ONCE = 1000
 
 
-def _batches(curves: list[Curve], updates: Sequence[int]) -> Iterator[list[tuple[float, ...]]]:
+def columns_of(plan: Plan) -> Columns:
+    tokens: Columns = {"tokens": plan.tokens_at} if plan.has_ramp else {}
+    return {"step": int, **tokens, **{curve.key: curve.value for curve in plan.curves}}
+
+
+def _batches(columns: Columns, updates: Sequence[int]) -> Iterator[list[tuple[float, ...]]]:
     for start in range(0, len(updates), _ROWS_AT_ONCE):
         steps = updates[start : start + _ROWS_AT_ONCE]
-        yield list(zip(steps, *(map(curve.value, steps) for curve in curves), strict=True))
+        yield list(zip(*(map(value, steps) for value in columns.values()), strict=True))
 
 
-def _header(curves: list[Curve]) -> list[str]:
-    return ["step", *(curve.key for curve in curves)]
-
-
-def as_csv(curves: list[Curve], updates: Sequence[int]) -> Iterator[str]:
-    header = [_header(curves)]
-    for rows in _batches(curves, updates):
+def as_csv(columns: Columns, updates: Sequence[int]) -> Iterator[str]:
+    header = [list(columns)]
+    for rows in _batches(columns, updates):
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows([*header, *rows])
         header = []
         yield text.getvalue()
 
 
-def as_json(curves: list[Curve], updates: Sequence[int]) -> Iterator[str]:
-    header, opening = _header(curves), "[\n"
-    for rows in _batches(curves, updates):
+def as_json(columns: Columns, updates: Sequence[int]) -> Iterator[str]:
+    header, opening = list(columns), "[\n"
+    for rows in _batches(columns, updates):
         yield opening + ",\n".join(json.dumps(dict(zip(header, row, strict=True))) for row in rows)
         opening = ",\n"
     yield "\n]\n"

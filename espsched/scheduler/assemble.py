@@ -1,76 +1,100 @@
 """Build the schedulers that were chosen for one key."""
 
 import argparse
+import copy
+from collections import abc
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from espsched.scheduler.compose import Clocked, Product, Sequence
+from espsched.scheduler.compose import Product, Sequence
 from espsched.scheduler.context import Context
-from espsched.scheduler.declare import PLACEMENT_OPTIONS
-from espsched.scheduler.interface import SchedulerInterface
+from espsched.scheduler.declare import own_options, placement_options
 from espsched.scheduler.lengths import no_room, spans_of
+from espsched.scheduler.tree import SCALE_ERRORS, BaseScheduler
+from espsched.scheduler.wrappers import Peaked, Retimed
 from espsched.utils.arguments import defaults_of
 from espsched.utils.errors import warn
+from espsched.utils.option_values import Options
+from espsched.utils.units import PREVIOUS
 
 
-class Factor(NamedTuple):
+@dataclass(frozen=True)
+class SchedulerSpec:
     """A scheduler that was chosen, and is not built yet."""
 
-    cls: type[SchedulerInterface]
+    cls: Any
     label: str
-    options: Mapping[str, Any]
-    places: Mapping[str, str]
+    options: Options
+    chosen_as: str = field(default="", compare=False)
+    """Its alias or import path, with any `@label`."""
 
 
 def assemble(
-    parts: list[list[Factor]], context: Context, args: argparse.Namespace | None = None
-) -> SchedulerInterface:
-    """Build a sequence of products. A class finds the program's own flags in `args`."""
-    contexts = [[_context_of(factor, context, len(part)) for factor in part] for part in parts]
+    parts: abc.Sequence[abc.Sequence[SchedulerSpec]],
+    context: Context,
+    program_args: Mapping[str, Any] | None = None,
+) -> BaseScheduler:
+    """Build a sequence of products. A class finds `program_args` beside its own options."""
+    contexts = [[_context_of(spec, context, len(part) > 1) for spec in part] for part in parts]
     spans = spans_of(contexts)
 
-    def build_part(index: int) -> SchedulerInterface:
+    built: list[BaseScheduler] = []
+    for index, part in enumerate(parts[: 1 if spans[-1] == 0 else None]):
         changes: dict[str, Any] = {"span": spans[index], "ends_run": index == len(parts) - 1}
+        if built:
+            changes["start"] = sum(span or 0 for span in spans[:index])
+            changes["previous"] = _last_scale(built[-1], spans[index - 1], part)
         factors = [
-            _construct(factor, replace(own, **changes), args)
-            for factor, own in zip(parts[index], contexts[index], strict=True)
+            _construct(spec, replace(own, **changes), program_args or {})
+            for spec, own in zip(part, contexts[index], strict=True)
         ]
-        return Product(*factors) if len(factors) > 1 else factors[0]
-
-    if len(parts) == 1:
-        return build_part(0)
-    if spans[-1] == 0:
-        first = build_part(0)
-        if first._warmup_length() < (context.run.max_steps or 0):
+        built.append(Product(*factors) if len(factors) > 1 else factors[0])
+    if len(built) < len(parts):  # Nothing of the run is left for the last part.
+        if built[0]._warmup_length() < (context.run.max_steps or 0):
             raise no_room(contexts)
-        warn(f"{contexts[0][0].flag('warmup')} outlasts the run, which stays in warm-up.")
-        return first
-    return Sequence(*map(build_part, range(len(parts))))
+        flag = contexts[0][0].flag("warmup")
+        warn(f"{flag} outlasts the run, which stays in warm-up.", cut_short=context.key)
+    return Sequence(*built) if len(built) > 1 else built[0]
 
 
-def _context_of(factor: Factor, context: Context, factors_in_part: int) -> Context:
-    stem = factor.cls._stem(context.key)
-    own = {action.dest.removeprefix(stem) for action in factor.cls._actions(context.key)}
-    placement = {name: factor.options.get(name) for name in PLACEMENT_OPTIONS if name not in own}
+def _last_scale(
+    before: BaseScheduler, length: Any, part: abc.Sequence[SchedulerSpec]
+) -> float | str:
+    """Return what `previous` stands for in `part`, or else why it cannot be used."""
+    if not any(spec.options.get(name) == PREVIOUS for spec in part for name in ("peak", "start")):
+        return "only the flags peak and start can be that"
+    if before._observers():
+        return f"where {before._expression()} ends depends on how training goes"
+    try:
+        return float(before.scale(length))
+    except SCALE_ERRORS:
+        return f"{before._expression()} has no value at update {length}, just past its part"
+
+
+def _context_of(spec: SchedulerSpec, context: Context, in_product: bool) -> Context:
     return replace(
         context,
-        label=factor.label,
-        places=factor.places,
-        placement=placement,
-        in_product=factors_in_part > 1,
+        label=spec.label,
+        places=spec.options.given,
+        placement={n: spec.options.get(n) for n in placement_options(spec.cls, context.key)},
+        in_product=in_product,
     )
 
 
 def _construct(
-    factor: Factor, context: Context, args: argparse.Namespace | None
-) -> SchedulerInterface:
-    stem = factor.cls._stem(context.key)
+    spec: SchedulerSpec, context: Context, program_args: Mapping[str, Any]
+) -> BaseScheduler:
+    """The one place that turns a plan back into a namespace, for the `(key, args)` constructor."""
+    peak = context.peak  # First, so that an error in it is not blamed on a level that refers to it.
+    stem = spec.cls._stem(context.key)
     # Options of another part that has the same class must not leak in.
-    values = {k: v for k, v in (vars(args) if args else {}).items() if not k.startswith(stem)}
-    values |= defaults_of(factor.cls._actions(context.key))
-    values |= {stem + name: value for name, value in factor.options.items()}
-    scheduler = factor.cls(context.key, argparse.Namespace(**values, _context=context))
+    values = {name: value for name, value in program_args.items() if not name.startswith(stem)}
+    values |= defaults_of(own_options(spec.cls, context.key).values())
+    for name, value in spec.options.items():
+        values[stem + name] = copy.copy(value) if isinstance(value, list) else value
+    scheduler = spec.cls(context.key, argparse.Namespace(**values, _context=context))
     scheduler.key, scheduler._context = context.key, context  # Its __init__ may skip the base's.
-    has_clock = any(context.placed(name) is not None for name in ("interval", "offset"))
-    return Clocked(scheduler) if has_clock else scheduler
+    if any(context.placed(name) is not None for name in ("interval", "offset")):
+        scheduler = Retimed(scheduler)
+    return scheduler if peak == 1 else Peaked(scheduler)

@@ -1,27 +1,35 @@
-"""The base class of all schedulers."""
+"""The class that a scheduler subclasses: what a plug-in sees."""
 
 import argparse
 import copy
-from collections.abc import Iterator, Mapping
+import functools
+import inspect
+import re
+from abc import ABCMeta
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, TypeVar
 
 from espsched.scheduler import registry
-from espsched.scheduler.context import Context, Phase
-from espsched.scheduler.declare import PLACEMENT_OPTIONS, _PrefixParser
+from espsched.scheduler.assemble import SchedulerSpec, assemble
+from espsched.scheduler.compose import Composite
+from espsched.scheduler.context import Context
+from espsched.scheduler.declare import _PrefixParser, all_options, own_options, placement_options
+from espsched.scheduler.function import class_for
+from espsched.scheduler.tree import BaseScheduler
 from espsched.utils.arguments import (
     as_words,
     checked_type,
-    declared_by,
     defaults_of,
     from_keywords,
     from_python,
     holds_list,
 )
-from espsched.utils.errors import ConfigError, did_you_mean, located, warn
+from espsched.utils.errors import ConfigError, did_you_mean, error_context, warn
 from espsched.utils.names import attribute_of, flag_of
 from espsched.utils.numbers import non_negative
+from espsched.utils.option_values import Options, OptionValue
+from espsched.utils.run_flags import run_of
 from espsched.utils.units import Run, UnknownLength
 
 ASSUMED_LENGTH = 100_000
@@ -29,15 +37,19 @@ ASSUMED_LENGTH = 100_000
 _Class = TypeVar("_Class", bound=type)
 
 
-class SchedulerInterface:
+class SchedulerInterface(BaseScheduler, metaclass=ABCMeta):
     """A schedule: update `n` uses `base * scale(n)`.
 
-    A subclass sets `alias`, declares its options in `_add_arguments` and defines `scale`.
-    """
+    A subclass sets `alias`, declares its options in `_add_arguments` and defines `scale`. Each
+    option becomes an attribute, with durations in updates and levels as multiples of the base.
 
-    alias = ""
-    key = ""
-    _context = Context("")
+    Args:
+        key: What is scheduled, such as `lr`.
+        args: Holds the options, as `add_arguments` names them.
+
+    Raises:
+        ConfigError: An option is missing, out of range, or does not fit the run.
+    """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -45,15 +57,13 @@ class SchedulerInterface:
             registry.register(cls.alias, cls)
 
     def __init__(self, key: str, args: argparse.Namespace) -> None:
-        """Set `key` and one attribute per option, with durations and levels resolved."""
         self.key, self._args = key, args
-        self._context = getattr(args, "_context", None) or self._own_context(key, args)
+        self._context = getattr(args, "_context", None) or self._context_from(key, args)
         self._as_given: dict[str, Any] = {}
-        actions = self._actions(key)
-        defaults = defaults_of(actions)
-        for action in actions:
-            name = action.dest.removeprefix(self._stem(key))
-            with located(self._context.place(name)):
+        options = own_options(type(self), key)
+        defaults = defaults_of(options.values())
+        for name, action in options.items():
+            with error_context(self._context.place(name)):
                 value = from_python(action, getattr(args, action.dest, defaults.get(action.dest)))
                 if value is None and action.required:
                     raise ConfigError("this option is required.")
@@ -64,22 +74,8 @@ class SchedulerInterface:
     def _add_arguments(parser: _PrefixParser) -> None:
         """Declare the options, without a prefix: `parser.add_argument("--warmup", ...)`."""
 
-    def scale(self, n_iter: int) -> float:
-        """Return the multiple of the base for the update that follows `n_iter` earlier ones."""
-        raise NotImplementedError(f"{type(self).__name__} does not define scale(n_iter)")
-
-    def observe(self, metric: float) -> None:
-        """Take in a validation result. A class that remembers it also defines `state_dict`."""
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return what has to be saved beside the update count, as plain data."""
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore what `state_dict` returned."""
-
     def get_arg(self, name: str) -> Any:
-        """Return the option `name`."""
+        """Return the option `name`, or raise `ConfigError` if the class has none of that name."""
         name = attribute_of(name)
         if name not in self._as_given:
             raise ConfigError(
@@ -89,91 +85,64 @@ class SchedulerInterface:
 
     @classmethod
     def add_arguments(cls, key: str, parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
-        """Add the options to `parser` as `--KEY-ALIAS-OPTION`, and return it."""
+        """Add the options for `key` to `parser`, as `--KEY-ALIAS-OPTION`, and return the parser."""
         parser.allow_abbrev = False  # Or --lr would be taken for --lr-noam-warmup.
-        group = parser.add_argument_group(f"{cls._name()} scheduler")
-        cls._add_arguments(_PrefixParser(group, f"{flag_of(key)}-{cls._name()}-"))
+        names = [cls._name(), *([] if vars(cls).get("alias") else registry.entry_point_names(cls))]
+        group = parser.add_argument_group(f"{names[-1]} scheduler")
+        cls._add_arguments(_PrefixParser(group, *(f"{flag_of(key)}-{name}-" for name in names)))
         return parser
 
     @classmethod
     def build(
         cls, key: str, run: Run | None = None, base: float | None = None, **options: Any
     ) -> "SchedulerInterface":
-        """Build from keywords, which take what the flags take. `sys.argv` is never read."""
-        from espsched.scheduler.assemble import Factor, assemble  # It builds on this class.
+        """Build a scheduler from keywords. `sys.argv` is never read.
 
-        stem, actions = cls._stem(key), cls._all_actions(key)
-        if any(action.dest == f"{stem}base" for action in actions):
+        Args:
+            key: What is scheduled, such as `lr`.
+            run: The run's size. Without it, a class that needs a length warns and takes 100,000.
+            base: The key's base, which a level that is given as a value needs.
+            options: The class's options, in any form that their flags take.
+
+        Returns:
+            The scheduler, ready for `scale`.
+
+        Raises:
+            ConfigError: An option is unknown, out of range, or does not fit the run.
+        """
+        stem, declared = cls._stem(key), all_options(cls, key)
+        if "base" in declared:
             options, base = {**options, "base": base}, None  # The class's own option.
         if not isinstance(run, Run | None):
             raise ConfigError(f"run must be an espsched.Run(max_steps=...), not {run!r}.")
-        with located("base"):
+        with error_context("base"):
             base = None if base is None else non_negative(base)
-        values = from_keywords(cls._name(), actions, options, stem)
-        given = {dest.removeprefix(stem): value for dest, value in values.items()}
-        parts = [[Factor(cls, cls._name(), given, dict.fromkeys(given, ""))]]
+        values = from_keywords(cls._name(), list(declared.values()), options, stem)
+        given = Options(OptionValue(dest.removeprefix(stem), x) for dest, x in values.items())
+        parts = [[SchedulerSpec(cls, cls._name(), given)]]
         try:
-            return assemble(parts, Context(key, run or Run(), base))
+            built: Any = assemble(parts, Context(key, run or Run(), base))
         except UnknownLength:
             if run is not None:
                 raise
-        warn(
-            f"{cls._name()} needs the run's length, and takes {ASSUMED_LENGTH} updates. "
-            "Pass run=espsched.Run(max_steps=...)."
-        )
-        return assemble(parts, Context(key, Run(ASSUMED_LENGTH), base))
+            warn(
+                f"{cls._name()} needs the run's length, and takes {ASSUMED_LENGTH} updates. "
+                "Pass run=espsched.Run(max_steps=...)."
+            )
+            built = assemble(parts, Context(key, Run(ASSUMED_LENGTH), base))
+        return built
 
-    # The rest is for espsched's own use, and compositions override some of it.
-
-    @classmethod
-    def _name(cls) -> str:
-        return cls.alias or cls.__name__.lower()
-
-    @classmethod
-    def _stem(cls, key: str) -> str:
-        return attribute_of(f"{key}_{cls._name()}_")
-
-    @classmethod
-    @lru_cache(maxsize=256)
-    def _actions(cls, key: str) -> list[argparse.Action]:
-        """Return the class's own options."""
-        with located(registry.path_of(cls)):
-            if cls.scale is SchedulerInterface.scale:
-                raise ConfigError("defines no scale(self, n_iter) method.")
-            try:
-                actions = declared_by(lambda parser: cls.add_arguments(key, parser))
-            except argparse.ArgumentError as error:
-                raise ConfigError(str(error)) from None
-            for action in actions:
-                name = action.dest.removeprefix(cls._stem(key))
-                if hasattr(SchedulerInterface, name):
-                    raise ConfigError(
-                        f"its option {name!r} would hide SchedulerInterface.{name}; rename it."
-                    )
-        return actions
-
-    @classmethod
-    @lru_cache(maxsize=256)
-    def _all_actions(cls, key: str) -> list[argparse.Action]:
-        """Return its own options, and `length`, `interval` and `offset` unless it has them."""
-        actions, stem = cls._actions(key), cls._stem(key)
-        taken = {attribute_of(flag) for action in actions for flag in action.option_strings}
-        parser = _PrefixParser(argparse.ArgumentParser(), f"{flag_of(key, cls._name())}-")
-        return actions + [
-            parser.add_argument(f"--{name}", type=kind, help=text)
-            for name, (kind, text) in PLACEMENT_OPTIONS.items()
-            if stem + name not in taken
-        ]
-
-    def _own_context(self, key: str, args: argparse.Namespace) -> Context:
-        context = Context.from_args(key, self._name(), args)
-        for action in self._all_actions(key)[len(self._actions(key)) :]:
+    def _context_from(self, key: str, args: argparse.Namespace) -> Context:
+        """For a class that is called directly: take the run and the base from `args`."""
+        for action in placement_options(type(self), key).values():
             if getattr(args, action.dest, None) is not None:
                 raise ConfigError(
                     f"{action.option_strings[-1]} has no effect on a class that is called "
                     "directly; use espsched.build_scheduler, or the class's build()."
                 )
-        return context
+        run, base = run_of(vars(args)), getattr(args, attribute_of(key), None)
+        base = base if isinstance(base, int | float) else None
+        return Context(key, run, base, label=self._name(), span=run.max_steps)
 
     def _resolved(self, action: argparse.Action, value: Any) -> Any:
         kind = checked_type(action)
@@ -183,8 +152,7 @@ class SchedulerInterface:
             return [self._resolved(action, item) for item in value]
         return kind.resolve(value, self._context)
 
-    def _rebuilt(self, **changes: Any) -> "SchedulerInterface":
-        """Return the same scheduler for a changed context."""
+    def _rebuilt(self, **changes: Any) -> BaseScheduler:
         context = replace(self._context, **changes)
         if context == self._context or not hasattr(self, "_args"):
             return self
@@ -192,37 +160,18 @@ class SchedulerInterface:
         args._context = context
         return type(self)(self.key, args)
 
-    def _leaves(self, n_iter: int | None = None) -> Iterator["SchedulerInterface"]:
-        """Yield the plain schedulers inside: all, or those in force at update `n_iter`."""
-        yield self
-
-    def _observers(self) -> list["SchedulerInterface"]:
-        """Return the plain schedulers inside that want a metric."""
-        unused = SchedulerInterface.observe
-        return [leaf for leaf in self._leaves() if type(leaf).observe is not unused]
-
-    def _phases(self) -> list[Phase]:
-        return [Phase(0, self._context.label or self._name())]
-
-    def _warmup_length(self) -> int:
-        warmup = getattr(self, "warmup", 0)
-        return warmup if isinstance(warmup, int) else 0
-
-    def _expression(self) -> str:
-        """Return the scheduler as `--optim-scheduler` would name it."""
-        name, label = self._name(), self._context.label
-        return name if label in ("", name) else f"{name}@{label}"
-
     def _flags(self) -> Mapping[str, str]:
-        """Return the options that are set, as flags and their text."""
-        if not hasattr(self, "_args"):
+        if not hasattr(self, "_as_given"):  # A plug-in's __init__ may skip ours.
             return {}
-        words = {}
-        for action in self._all_actions(self.key):
-            name = action.dest.removeprefix(self._stem(self.key))
-            if (value := {**self._context.placement, **self._as_given}.get(name)) is not None:
-                words[self._context.flag(name)] = " ".join(as_words(action, value))
-        return words
+        values = {**self._context.placement, **self._as_given}
+        return {
+            self._context.flag(name): " ".join(as_words(action, values[name]))
+            for name, action in all_options(type(self), self.key).items()
+            if values.get(name) is not None
+        }
+
+
+SchedulerInterface.register(Composite)
 
 
 def _checked(found: Any, name: str) -> type[SchedulerInterface]:
@@ -234,13 +183,37 @@ def _checked(found: Any, name: str) -> type[SchedulerInterface]:
 
 
 def register_scheduler(cls: _Class) -> _Class:
-    """Register a class under its alias. A class body that sets `alias` has done so already."""
+    """Register a class under its alias. A class body that sets `alias` has done so already.
+
+    Args:
+        cls: A subclass of `SchedulerInterface`.
+
+    Returns:
+        The class, so that this can be a decorator.
+
+    Raises:
+        ConfigError: It is not a scheduler, or another class has its alias.
+    """
     registry.register(_checked(cls, repr(cls))._name(), cls)
     return cls
 
 
 def dynamic_import_scheduler(module: str) -> type[SchedulerInterface]:
-    """Return the class that an alias, `module:Class` or `file.py:Class` names."""
-    cls = _checked(registry.look_up(module), module)
-    cls._actions("lr")  # A faulty class is reported here, where it is chosen.
+    """Find a scheduler class.
+
+    Args:
+        module: An alias, `module:Class` or `file.py:Class`. In place of a class, the path may name
+            a function of the update count.
+
+    Returns:
+        The class.
+
+    Raises:
+        ConfigError: It cannot be found or imported, or is not a usable scheduler.
+    """
+    found = registry.look_up(module)
+    if inspect.isfunction(found) or isinstance(found, functools.partial):
+        found = class_for(found, re.split("[:.]", module)[-1], SchedulerInterface)
+    cls = _checked(found, module)
+    own_options(cls, "lr")  # A faulty class is reported here, where it is chosen.
     return cls

@@ -1,5 +1,8 @@
 """How long each part of a sequence lasts."""
 
+from dataclasses import replace
+from typing import Any
+
 from espsched.scheduler.context import Context
 from espsched.utils.errors import ConfigError
 
@@ -14,7 +17,10 @@ def length_of(factors: list[Context]) -> int | None:
 
 def spans_of(parts: list[list[Context]]) -> list[int | None]:
     """Return how long each part lasts. The last takes the rest, which may be nothing."""
-    spans = [length_of(part) for part in parts]
+    spans: list[Any] = []
+    for part in parts:
+        start = sum(span or 0 for span in spans)
+        spans.append(length_of([replace(factor, start=start) for factor in part]))
     for part, span in zip(parts[:-1], spans, strict=False):
         if span is None and "length" not in part[0].placement:
             raise ConfigError(

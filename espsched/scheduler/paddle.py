@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from espsched.scheduler.driver import Driver
 from espsched.scheduler.interface import SchedulerInterface
+from espsched.scheduler.runtime.driver import Driver
 from espsched.utils.errors import ConfigError
 from espsched.utils.extras import import_extra
 
@@ -60,13 +60,13 @@ class PaddleScheduler(Driver, _LRScheduler):
 
     set_dict = set_state_dict
 
-    def scaled_step(self, scaler: Any) -> bool:
+    def scaled_step(self, scaler: Any, tokens: Any = None) -> bool:
         """Step the optimizer through a `GradScaler`, and move on unless that skipped the update."""
         scaler.step(self.optimizer)
         made = not (scaler.is_enable() and scaler._cache_found_inf)
         scaler.update()
         if made:
-            self.step()
+            self.step(tokens=tokens)
         return made
 
 

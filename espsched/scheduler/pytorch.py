@@ -1,75 +1,183 @@
 """The driver as a torch scheduler."""
 
-import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from torch.optim.lr_scheduler import LRScheduler
 
-from espsched.scheduler.bases import BEFORE_LOAD
-from espsched.scheduler.driver import Driver
-from espsched.scheduler.hyper import unwrapped, updates_made
-from espsched.scheduler.interface import SchedulerInterface
+from espsched.scheduler.runtime.driver import Driver
+from espsched.scheduler.runtime.hooks import OptimizerHooks
+from espsched.scheduler.runtime.old_pickles import migrated
+from espsched.scheduler.runtime.param_groups import (
+    NAMED,
+    same,
+    set_hparam,
+    unwrapped,
+    updates_made,
+)
+from espsched.scheduler.runtime.rivals import (
+    differences,
+    first_of,
+    has_plateau_scheduler,
+    has_torch_scheduler,
+    held_rates,
+    is_called_by_a_chain,
+)
+from espsched.scheduler.runtime.updates import scaled_update
+from espsched.scheduler.tree import BaseScheduler
 from espsched.utils.errors import ConfigError, warn
 
 __all__ = ["PyTorchScheduler"]
 
 
 class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
-    """Applies `schedulers` to a torch optimizer, starting with `scale(0)` as it is built.
+    """Applies schedulers to a torch optimizer, starting with `scale(0)` as it is built.
 
     It is an `LRScheduler` because hosts check for that, but runs none of that class's code.
+
+    Args:
+        schedulers: Built schedulers, one for each key.
+        optimizer: Anything that has `param_groups`.
+        options: `resume_blend`, the updates over which a resumed run moves to a changed plan.
+
+    Raises:
+        ConfigError: A key is not a number of the optimizer, or its base is 0.
     """
 
     def __init__(
-        self,
-        schedulers: Iterable[SchedulerInterface] | SchedulerInterface,
-        optimizer: Any,
-        **options: Any,
+        self, schedulers: Iterable[BaseScheduler] | BaseScheduler, optimizer: Any, **options: Any
     ) -> None:
+        self._in_sequential = self._is_succeeded = self._has_stepped = False
+        self._was_shared = has_torch_scheduler(optimizer)
+        self._watch_groups = True
+        self._hooks = OptimizerHooks.of(unwrapped(optimizer))
+        _warn_of_values_set_by_hand(optimizer, self._hooks)
+        rates = held_rates(optimizer)
         super().__init__(schedulers, optimizer, **options)
-        inner = unwrapped(optimizer)
-        self._in_sequential = False
-        self._check_position = bool(getattr(inner, BEFORE_LOAD, None))
-        if hasattr(inner, "_optimizer_load_state_dict_post_hooks"):
-            inner.register_load_state_dict_post_hook(_weakly(self._after_load))
-            _call_after_adding_a_group(inner, _weakly(self._optimizer_changed))
+        was_loaded = self._bases.origin.before_load or self._bases.inferred
+        self._loaded_rates = rates if was_loaded else {}
+        """The rates that the optimizer's own state held."""
+        self._check_position = bool(self._bases.origin.before_load)
 
-    def scaled_step(self, scaler: Any) -> bool:
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_hooks"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_resolved" not in state:
+            state = migrated(state)
+        vars(self).update(state, _group_list=None, _was_shared=False)
+        self._hooks = OptimizerHooks.of(unwrapped(self.optimizer))  # A copy of it has none.
+        self._hooks.serve(self)
+        if hasattr(self.step, "watch"):  # An adapter's step waits for updates, through a hook too.
+            self.step.watch(self.optimizer)
+
+    def __del__(self) -> None:
+        with suppress(Exception):
+            if self._hooks.scheduler in (self, None) and not self._is_succeeded:
+                self._hooks.left_behind = self._planned_now()
+
+    def scaled_step(self, scaler: Any, tokens: Any = None) -> bool:
         """Step the optimizer through a `GradScaler`, and move on unless that skipped the update.
 
-        It stands for `scaler.step(optimizer); scaler.update(); scheduler.step()`, and returns
-        whether the update was made.
+        It stands for `scaler.step(optimizer); scaler.update(); scheduler.step(tokens=tokens)`.
+
+        Returns:
+            Whether the update was made.
         """
-        before = scaler.get_scale()
-        scaler.step(self.optimizer)
-        scaler.update()
-        made = bool(0 < scaler.get_scale() >= before)  # The scale drops on overflow only.
-        if made:
-            self.step()
+        if made := scaled_update(scaler, self.optimizer):
+            self.step(tokens=tokens)
         return made
 
-    def _optimizer_changed(self) -> None:
-        # Inside SequentialLR, another scheduler may be the one in force.
-        if self._in_sequential:
-            self._forget_groups()
-        else:
+    # Other schedulers, ours or torch's, may use the same optimizer before or after this one.
+
+    def _refresh(self) -> None:
+        if (other := self._hooks.scheduler) is not self:
+            if other is not None:
+                other._group_list = None  # Its next step looks at who is in force.
+            self._hooks.serve(self)
+        self._is_succeeded = False
+        super()._refresh()
+
+    def _groups_hold_our_values(self) -> bool:
+        self._follow_groups()
+        return not differences(self._optimizer, self._planned_now())
+
+    def _has_torch_successor(self) -> bool:
+        return has_torch_scheduler(self.optimizer) and not self._was_shared
+
+    def _groups_changed(self) -> None:
+        known = {id(group) for group in self._bases.last_seen}
+        self._follow_groups()
+        groups = self._optimizer.param_groups
+        planned = self._planned_now().items()
+        written = {(i, key): x for (i, key), x in planned if i != NAMED and id(groups[i]) in known}
+        if not (self._in_sequential or self._is_succeeded or differences(self._optimizer, written)):
             self._refresh()
 
-    def _after_load(self) -> None:
-        """Run after either state is loaded: the optimizer's, or this one's."""
-        self._check_position = True
-        self._optimizer_changed()
+    def _optimizer_loaded(self, was_in_force: bool) -> None:
+        self._follow_groups()
+        self._check_position, self._loaded_rates = True, held_rates(self._optimizer)
+        self._is_succeeded = not was_in_force or self._has_torch_successor()
+        if not self._is_succeeded and not self._in_sequential:
+            self._refresh()
+            self._give_way_to_plateau()
 
-    def _go_to(self, n_iter: int) -> None:
-        if n_iter != self._n and not self._in_sequential:
+    def _after_load(self) -> None:
+        self._check_position, self._group_list = True, None
+        # The optimizer's own state then holds what the scheduler in force has written.
+        if not (self._in_sequential or self._is_succeeded and self._has_torch_successor()):
+            self._refresh()
+            self._give_way_to_plateau()
+
+    def _give_way_to_plateau(self) -> None:
+        """If a checkpoint's two states disagree on the rate, another scheduler was in force."""
+        saved = self._loaded.entries if self._loaded else {}
+        rates = {ref: rate for ref, rate in self._loaded_rates.items() if ref in saved}
+        disagree = any(not same(rate, saved[ref].value, 1e-6) for ref, rate in rates.items())
+        if disagree and has_plateau_scheduler(self.optimizer):
+            for (index, key), rate in rates.items():
+                set_hparam(self._optimizer.param_groups[index], key, rate)
+            self._is_succeeded = True
+
+    def _prepare_step(self, n_iter: int) -> None:
+        if not self._in_sequential and n_iter != self._n:
+            if n_iter == self._n + 1:
+                self._refuse_rival()
             self._warn_of_a_doubtful_start(n_iter)
-        super()._go_to(n_iter)
+        super()._prepare_step(n_iter)
+        self._has_stepped |= n_iter != self._n
+        is_shared = has_torch_scheduler(self.optimizer) and not self._in_sequential
+        if is_shared and self._watch_groups or n_iter == self._n:
+            self._group_list = None  # The next step looks again.
+
+    def _refuse_rival(self) -> None:
+        """Each step sets `base * scale(n)`, and so would undo what another scheduler has done."""
+        if is_called_by_a_chain():
+            raise ConfigError(
+                "espsched's scheduler cannot be part of a ChainedScheduler: each step sets the "
+                "rate anew. Multiply the schedules in one plan, as in --optim-scheduler a+b."
+            )
+        other = self._hooks.scheduler
+        is_ours = other not in (self, None) and other._has_stepped
+        is_shared = is_ours or self._watch_groups and has_torch_scheduler(self.optimizer)
+        if not (self._has_stepped and is_shared) or self._groups_hold_our_values():
+            return
+        if is_ours:
+            raise ConfigError(
+                "two schedulers are stepped on one optimizer, and each overwrites the other. "
+                "State all keys in one plan, as in --schedulers weight_decay=linear."
+            )
+        self._watch_groups = False
+        warn(
+            "something else, probably one of torch's schedulers, changed the optimizer's rate, "
+            "and this step overwrites it. To multiply schedules, use --optim-scheduler a+b."
+        )
 
     def _warn_of_a_doubtful_start(self, n_iter: int) -> None:
-        if doubt := self._bases.doubt:
-            self._bases.doubt = ""
-            warn(doubt)
+        inferred = self._bases.inferred
+        if inferred and inferred.warning and not self._loaded and not self._has_stepped:
+            warn(inferred.warning)
         if self._check_position and (self._loaded is None or self._loaded.flags is None):
             made = updates_made(self.optimizer)
             if made > 2 * n_iter:
@@ -78,7 +186,7 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
                     f"the optimizer has made {made} updates, but the scheduler is at {n_iter}. "
                     f"{cause} scheduler.step(n) jumps to update n."
                 )
-        self._check_position = False
+        self._check_position, self._loaded_rates = False, {}
 
     # The rest is what torch's SequentialLR, and hosts, expect of any scheduler.
 
@@ -122,27 +230,17 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
         self.step(epoch)
 
 
-def _weakly(method: Callable[[], None]) -> Callable[..., None]:
-    """Return a hook that does not keep a discarded scheduler at work."""
-    reference = weakref.WeakMethod(method)
-
-    def hook(*_: Any) -> None:
-        if alive := reference():
-            alive()
-
-    return hook
-
-
-def _call_after_adding_a_group(optimizer: Any, hook: Callable[[], None]) -> None:
-    """torch has no hook for this, and a new group's first update comes before the next step."""
-    earlier, reference = vars(optimizer).get("add_param_group"), weakref.ref(optimizer)
-    add = type(optimizer).add_param_group
-
-    def add_param_group(param_group: dict[str, Any]) -> None:
-        if earlier:
-            earlier(param_group)
-        else:
-            add(reference(), param_group)
-        hook()
-
-    optimizer.add_param_group = add_param_group
+def _warn_of_values_set_by_hand(optimizer: Any, hooks: OptimizerHooks) -> None:
+    earlier = hooks.scheduler
+    if has_torch_scheduler(optimizer) or earlier and earlier._is_succeeded:
+        return
+    if earlier and first_of(earlier.optimizer) is not first_of(optimizer):
+        return  # It numbers the groups in another way.
+    left = earlier._planned_now() if earlier else hooks.left_behind
+    for (index, key), value in differences(optimizer, left).items():
+        base = optimizer.param_groups[index].get(f"initial_{key}", value)
+        if not same(value, base, 1e-6):
+            warn(
+                f"the {key} of group {index} was set to {value} by hand, but the new schedule "
+                f"scales its initial_{key}, {base}. To change the base, set initial_{key} too."
+            )

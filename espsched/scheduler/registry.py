@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from espsched.utils.dynamic_import import dynamic_import
-from espsched.utils.errors import ConfigError, located
+from espsched.utils.errors import ConfigError, error_context
 from espsched.utils.names import is_word, name_of
 
 ENTRY_POINT_GROUP = "espsched.schedulers"
@@ -60,6 +60,21 @@ def installed_aliases() -> dict[str, str]:
     return {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
 
 
+def entry_point_names(cls: type) -> list[str]:
+    """Return the names under which installed packages offer a class."""
+    return [
+        alias
+        for alias, path in installed_aliases().items()
+        for module, _, name in [path.partition(":")]
+        if getattr(sys.modules.get(module), name, None) is cls
+    ]
+
+
+def is_registered(name: str) -> bool:
+    """Whether `look_up` would find `name` without importing anything new."""
+    return _spelling(name, SCHEDULER_DICT) is not None
+
+
 def look_up(name: str) -> Any:
     """Return whatever an alias or an import path names."""
     if ":" in name:
@@ -71,6 +86,6 @@ def look_up(name: str) -> Any:
         return dynamic_import(alias, SCHEDULER_DICT)
     installed = installed_aliases()
     if alias := _spelling(name, installed):
-        with located(f"the entry point {alias}"):
+        with error_context(f"the entry point {alias}"):
             return dynamic_import(alias, installed)
     return dynamic_import(name, {**installed, **SCHEDULER_DICT})

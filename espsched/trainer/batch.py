@@ -1,11 +1,13 @@
 """Running a model on one batch, whatever the shape of the batch."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
 
-from espsched.utils.errors import ConfigError
+from espsched.utils.errors import ConfigError, quoted
 
 Criterion = Callable[[Any, Any], torch.Tensor]
 
@@ -14,13 +16,18 @@ class Outcome(NamedTuple):
     output: Any
     label: Any
     loss: torch.Tensor
+    stats: Mapping[str, Any] | None = None
+    """The other metrics of a model in ESPnet's style."""
+    weight: float | None = None
+    """What such a model says that its loss is the mean over: sentences, tokens or frames."""
 
 
 def run_model(model: torch.nn.Module, criterion: Criterion | None, batch: Any) -> Outcome:
     """With a criterion a batch is `(*inputs, label)`; without, the model returns its own loss."""
+    stats = weight = None
     if criterion is None:
         output, label = _call(model, batch), None
-        loss = output.get("loss") if isinstance(output, Mapping) else output
+        loss, stats, weight = _parts_of(output)
     elif isinstance(batch, tuple | list) and len(batch) >= 2:
         *inputs, label = batch
         output = _call(model, inputs[0] if len(inputs) == 1 else inputs)
@@ -35,7 +42,29 @@ def run_model(model: torch.nn.Module, criterion: Criterion | None, batch: Any) -
             "The loss must be a tensor of one number. Give the trainer a criterion that returns "
             "the mean over the batch, or a model that returns that as its loss."
         )
-    return Outcome(output, label, loss)
+    return Outcome(output, label, loss, stats, weight)
+
+
+def _parts_of(output: Any) -> tuple[Any, Mapping[str, Any] | None, float | None]:
+    """Return the loss, and the stats and weight that ESPnet's models give with it."""
+    if isinstance(output, Mapping):
+        loss, stats, weight = (output.get(name) for name in ("loss", "stats", "weight"))
+    elif isinstance(output, tuple | list) and len(output) == 3 and isinstance(output[1], Mapping):
+        loss, stats, weight = output
+    else:
+        return output, None, None
+    if not isinstance(stats, Mapping) or weight is None:
+        return loss, None, None
+    if (number := as_number(weight)) is None or not 0 < number < math.inf:
+        raise ConfigError(f"The model's weight must be one number above 0, not {quoted(weight)}.")
+    return loss, stats, number
+
+
+def as_number(value: Any) -> float | None:
+    """Return a metric as Python's number, if it is one number: a tensor, say, or numpy's."""
+    with suppress(TypeError, ValueError, RuntimeError):
+        value = value.item() if hasattr(value, "item") else value
+    return value if isinstance(value, int | float) else None
 
 
 def _call(model: torch.nn.Module, inputs: Any) -> Any:

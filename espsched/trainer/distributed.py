@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from espsched.utils.errors import ConfigError
+from espsched.utils.errors import ConfigError, quoted
 
 T = TypeVar("T")
 
@@ -27,7 +27,14 @@ def world_size() -> int:
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
     """The device named, or else this process's GPU, or the CPU where there is none."""
-    device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        raise ConfigError(f"{quoted(name)} is not a device, such as cpu, cuda:1 or mps.") from None
+    if device.type == "mps" and world_size() > 1:
+        raise ConfigError("torch cannot train on mps with several processes. Start one.")
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise ConfigError("torch finds no Apple GPU (mps) here. Choose the device cpu.")
     if device.type != "cuda":
         return device
     index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
@@ -57,7 +64,7 @@ def process_group(device: str | torch.device | None = None) -> Iterator[None]:
 
 def add_up(number: float, device: torch.device) -> float:
     """The sum over all processes; each gets the very same result."""
-    if not is_active():
+    if world_size() == 1:
         return number
     total = torch.tensor(number, dtype=torch.float64, device=device)
     dist.all_reduce(total)

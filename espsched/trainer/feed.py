@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+import torch
+
 from espsched.trainer import distributed
 from espsched.trainer.randomness import get_random_state, keep_random_state, set_random_state
 from espsched.utils.errors import ConfigError
@@ -14,10 +16,13 @@ from espsched.utils.errors import ConfigError
 class Feed:
     """Groups the batches of `data` by `accum_grad`, and can go on from the middle of an epoch."""
 
-    def __init__(self, data: Iterable[Any], accum_grad: int) -> None:
+    def __init__(self, data: Iterable[Any], accum_grad: int, device: torch.device) -> None:
+        self._device = device
         self.epoch = 0
         self._data = data
-        self._accum_grad = accum_grad
+        self.accum_grad = accum_grad
+        self.batches_wanted: int | None = None
+        """If set, the next update gets exactly so many, from the next epoch too if need be."""
         self._length = _length_of(data)
         self._generator = getattr(data, "generator", None) or getattr(
             getattr(data, "sampler", None), "generator", None
@@ -33,7 +38,7 @@ class Feed:
 
     @property
     def steps_per_epoch(self) -> int | None:
-        return None if self._length is None else math.ceil(self._length / self._accum_grad)
+        return None if self._length is None else math.ceil(self._length / self.accum_grad)
 
     @property
     def at_end_of_epoch(self) -> bool:
@@ -41,10 +46,22 @@ class Feed:
 
     def rest_of_epoch(self) -> Iterator[list[Any]]:
         """The batches of each update that is left in this epoch."""
-        batches = self._open_epoch()
-        while group := list(islice(batches, self._accum_grad)):
-            self._batches_done += len(group)
+        batches, epoch = self._open_epoch(), self.epoch
+        while group := self._take(batches, self.batches_wanted or self.accum_grad):
+            while len(group) < (self.batches_wanted or 0):
+                self._close_epoch()
+                group += self._take(self._open_epoch(), (self.batches_wanted or 0) - len(group))
             yield group
+            if self.epoch != epoch:
+                return
+        self._close_epoch()
+
+    def _take(self, batches: Iterator[Any], count: int) -> list[Any]:
+        group = list(islice(batches, count))
+        self._batches_done += len(group)
+        return group
+
+    def _close_epoch(self) -> None:
         if not self._batches_done:
             raise ConfigError(
                 f"The training data gave no batch in epoch {self.epoch}. It must not be empty, and "
@@ -58,17 +75,20 @@ class Feed:
             if part is not None and hasattr(part, "set_epoch"):
                 part.set_epoch(self.epoch)
         if not self._batches_done or self._random_at_start is None:
-            self._random_at_start = get_random_state(self._generator)
+            self._random_at_start = get_random_state(self._generator, self._device)
             return iter(self._data)
         # Any loader shuffles as it did before when it starts from the same random state.
-        with keep_random_state(self._generator):
-            set_random_state(self._random_at_start, self._generator)
+        with keep_random_state(self._generator, self._device):
+            set_random_state(self._random_at_start, self._generator, self._device)
             batches = iter(self._data)
-            deque(islice(batches, self._batches_done), maxlen=0)
+            deque(islice(batches, self._batches_done), maxlen=0)  # Skip those that are done.
         return batches
 
     def state_dict(self) -> dict[str, Any]:
-        random = {"now": get_random_state(self._generator), "epoch_start": self._random_at_start}
+        random = {
+            "now": get_random_state(self._generator, self._device),
+            "epoch_start": self._random_at_start,
+        }
         return {
             "data": {"epoch": self.epoch, "batches_done": self._batches_done, "of": self._length},
             "random": distributed.gather(random),
@@ -83,7 +103,7 @@ class Feed:
         rank = distributed.rank()
         self._random_at_start = saved[rank % len(saved)]["epoch_start"]
         if rank < len(saved):  # a process that is new keeps the state it was seeded with
-            set_random_state(saved[rank]["now"], self._generator)
+            set_random_state(saved[rank]["now"], self._generator, self._device)
 
 
 def _length_of(data: Any) -> int | None:

@@ -1,5 +1,6 @@
 """Writing a file so that a crash or a full disk leaves the old one as it was."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,12 @@ def replace_atomically(path: Path) -> Iterator[BinaryIO]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def set_aside(path: Path) -> Path:
+    """Rename `log.jsonl` to `log.old-1.jsonl`, or to the next such name that is free."""
+    names = (path.with_name(f"{path.stem}.old-{n}{path.suffix}") for n in itertools.count(1))
+    return path.rename(next(name for name in names if not os.path.lexists(name)))
 
 
 @contextmanager

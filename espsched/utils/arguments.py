@@ -1,14 +1,16 @@
-"""Argparse declarations used as data: their defaults, and values checked against them."""
+"""Our layer on argparse: strict values, and the only file that uses its private names."""
 
 import argparse
 import copy
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
 
-from espsched.utils.errors import BadValue, ConfigError, did_you_mean, located, quoted
+import configargparse
+
+from espsched.utils.errors import BadValue, ConfigError, did_you_mean, error_context, quoted
 from espsched.utils.names import attribute_of, name_of
-from espsched.utils.numbers import OptionType, as_text, boolean, integer, real
+from espsched.utils.numbers import OptionType, as_text, boolean, integer, is_list, real
 
 AddArguments = Callable[[argparse.ArgumentParser], Any]
 
@@ -16,10 +18,84 @@ AddArguments = Callable[[argparse.ArgumentParser], Any]
 _STRICT_TYPES: dict[Any, OptionType[Any]] = {int: integer, float: real, bool: boolean}
 
 
+class HelpFormatter(argparse.HelpFormatter):
+    """Adds the default, where there is one."""
+
+    def _get_help_string(self, action: argparse.Action) -> str:
+        text = action.help or ""
+        has_default = action.default not in (None, argparse.SUPPRESS) and action.nargs != 0
+        return (
+            f"{text} (default: %(default)s)" if has_default and "%(default)" not in text else text
+        )
+
+
+class StrictParser(configargparse.ArgumentParser):
+    """Reads numbers strictly and choices in any case, and raises instead of exiting."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            add_help=False,
+            usage=argparse.SUPPRESS,
+            formatter_class=HelpFormatter,
+            conflict_handler="resolve",  # The caller words that error.
+        )
+        self._sections: dict[str, Any] = {}
+        self.last_action: argparse.Action | None = None
+
+    def section(self, title: str) -> Any:
+        """Return the group of options that `--help` lists under `title`."""
+        if title not in self._sections:
+            self._sections[title] = self.add_argument_group(title.replace("%", "%%"))
+        return self._sections[title]
+
+    def error(self, message: str) -> NoReturn:
+        raise BadValue(message)
+
+    def _get_value(self, action: argparse.Action, text: str) -> Any:
+        self.last_action = action
+        return _choice_like(action, _typed(action, text))
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        _checked_choice(action, value)
+
+    def _find_subcommand_index(self, args: Any) -> None:
+        """There is none. configargparse would look through all options, once for each option."""
+
+    def _parse_optional(self, word: str) -> Any:
+        # Anything that is not one of our flags is a value, -1e-3 included.
+        is_flag = word.partition("=")[0] in self._option_string_actions
+        return super()._parse_optional(word) if is_flag else None
+
+
+class _DeclaringParser(argparse.ArgumentParser):
+    def _check_help(self, action: argparse.Action) -> None:
+        """Python 3.14 would refuse a bare % here, which `escaped_help` mends later."""
+
+
 def declared_by(add_arguments: AddArguments) -> list[argparse.Action]:
-    parser = argparse.ArgumentParser(add_help=False)
+    parser = _DeclaringParser(add_help=False)
     add_arguments(parser)
     return parser._actions
+
+
+def add_action(parser: Any, action: argparse.Action) -> None:
+    """Add an option that another parser has declared, to a parser or one of its groups."""
+    parser._add_action(action)
+
+
+def actions_of(
+    parser: argparse.ArgumentParser, subcommands: bool = False
+) -> Iterator[argparse.Action]:
+    for action in parser._actions:
+        yield action
+        if subcommands and isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from actions_of(command, subcommands)
+
+
+def set_defaults_of(parser: argparse.ArgumentParser) -> Mapping[str, Any]:
+    """Return what `parser.set_defaults` was given."""
+    return parser._defaults
 
 
 def defaults_of(actions: Iterable[argparse.Action]) -> dict[str, Any]:
@@ -28,7 +104,7 @@ def defaults_of(actions: Iterable[argparse.Action]) -> dict[str, Any]:
         if action.default is not argparse.SUPPRESS and action.dest not in defaults:
             value = copy.copy(action.default)
             if isinstance(value, str) and action.type is not None:
-                with located(f"the default of {action.dest}"):
+                with error_context(f"the default of {action.dest}"):
                     value = _typed(action, value)
             defaults[action.dest] = value
     return defaults
@@ -49,6 +125,11 @@ def appends(action: argparse.Action) -> bool:
     return isinstance(action, argparse._AppendAction) and not takes_list(action)
 
 
+def counts(action: argparse.Action) -> bool:
+    """Whether the value is how often the flag is repeated."""
+    return isinstance(action, argparse._CountAction)
+
+
 def holds_list(action: argparse.Action) -> bool:
     return takes_list(action) or appends(action)
 
@@ -65,33 +146,29 @@ def _typed(action: argparse.Action, text: str) -> Any:
     except ConfigError:
         raise
     except (ValueError, TypeError, argparse.ArgumentTypeError) as error:
-        raise BadValue(f"{quoted(text)} will not do: {error}") from None
+        raise BadValue(f"{quoted(text)} is not valid: {error}") from None
 
 
-def _chosen(action: argparse.Action, value: Any) -> Any:
+def _choice_like(action: argparse.Action, value: Any) -> Any:
+    """Return the choice that `value` is another spelling of, or else `value`."""
     if action.choices is None or value in action.choices:
         return value
-    for choice in action.choices:
-        if name_of(str(choice)) == name_of(str(value)):
-            return choice
+    return next((c for c in action.choices if name_of(str(c)) == name_of(str(value))), value)
+
+
+def _checked_choice(action: argparse.Action, value: Any) -> Any:
+    value = _choice_like(action, value)
+    if action.choices is None or value in action.choices:
+        return value
     names = [str(choice) for choice in action.choices]
     raise BadValue(
         f"{quoted(value)} is not one of {', '.join(names)}.{did_you_mean(str(value), names)}"
     )
 
 
-def from_text(action: argparse.Action, texts: Sequence[str]) -> Any:
-    """Convert the words that follow a flag, as argparse would."""
-    if isinstance(action.nargs, int) and len(texts) != action.nargs:
-        raise BadValue(f"takes {action.nargs} values, but was given {len(texts)}.")
-    if not texts and action.nargs in (None, "+"):
-        raise BadValue("needs a value.")
-    if not takes_list(action) and len(texts) > 1:
-        texts = [",".join(texts)]  # A list in a config file, for a comma-separated option.
-    values = [_chosen(action, _typed(action, text)) for text in texts]
-    if takes_list(action) or action.nargs == 0:
-        return values
-    return values[0] if values else action.const
+def from_text(action: argparse.Action, text: str) -> Any:
+    """Convert one word, as `StrictParser` does."""
+    return _checked_choice(action, _typed(action, text))
 
 
 def from_python(action: argparse.Action, value: Any) -> Any:
@@ -99,9 +176,9 @@ def from_python(action: argparse.Action, value: Any) -> Any:
     kind = checked_type(action)
     if value is None or (type(value) is type(action.default) is float and value == action.default):
         return value
-    if holds_list(action) and isinstance(value, list | tuple):
+    if holds_list(action) and is_list(value):
         return [from_python(action, item) for item in value]
-    return _chosen(action, kind(value) if kind else value)
+    return _checked_choice(action, kind(value) if kind else value)
 
 
 def from_keywords(
@@ -122,9 +199,9 @@ def from_keywords(
                 f"It takes: {', '.join(by_name) or 'none'}."
             )
         action = by_name[name]
-        with located(f"{owner}, option {name}"):
+        with error_context(f"{owner}, option {name}"):
             if isinstance(value, str) and not holds_list(action) and action.nargs != 0:
-                values[action.dest] = from_text(action, [value])
+                values[action.dest] = from_text(action, value)
             elif value is not None:
                 values[action.dest] = from_python(action, value)
     return values
@@ -134,6 +211,6 @@ def as_words(action: argparse.Action, value: Any) -> list[str]:
     """Write an option's value as the words that a config file or a line would give."""
     if action.nargs == 0:
         return [as_text(value == action.const if action.const is not None else bool(value))]
-    if holds_list(action) and isinstance(value, list | tuple):
+    if holds_list(action) and is_list(value):
         return [as_text(item) for item in value]
     return [as_text(value)]

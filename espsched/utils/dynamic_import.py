@@ -24,7 +24,9 @@ def dynamic_import(import_path: str, alias: Mapping[str, str] = MappingProxyType
     if not colon:
         raise ConfigError(_unknown_name(path, alias))
     if not source or not name or source.startswith(".") and not source.endswith(".py"):
-        raise ConfigError(f"{quoted(path)} will not do: write module:Class or file.py:Class.")
+        raise ConfigError(
+            f"{quoted(path)} is not an import path. Write module:Class or file.py:Class."
+        )
     try:
         found: Any = _load_file(source) if source.endswith(".py") else _load_module(source)
     except ConfigError:

@@ -11,32 +11,61 @@ logger = logging.getLogger("espsched")
 
 
 class ConfigError(ValueError):
-    """A mistake in flags, a config file or a saved state. The message says what would do."""
+    """A mistake in flags, a config file or a saved state. The message says how to mend it."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class BadValue(ConfigError, argparse.ArgumentTypeError):
     """A value that an option's type refuses. Plain argparse prints its message too."""
 
 
+class BaseMismatch(ConfigError):
+    """A schedule does not fit the optimizer's numbers, as far as the flags tell them."""
+
+
 class ScheduleWarning(UserWarning):
     """A schedule that can run, but is probably not what was meant."""
 
+    cut_short = ""
+    """The key, if the warning is that the run ends before its schedule does."""
 
-def warn(message: str) -> None:
+
+def printable(text: str) -> str:
+    r"""Escape control characters, which in a user's file could take over the terminal.
+
+    >>> print(printable("lr\x1b[2J"))
+    lr\x1b[2J
+    """
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def warn(message: str, cut_short: str = "") -> None:
     """Issue a `ScheduleWarning` that points at the first caller outside espsched."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("espsched."):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, ScheduleWarning, stacklevel=level)
+    warning = ScheduleWarning(printable(message))
+    warning.cut_short = cut_short
+    warnings.warn(warning, stacklevel=level)
 
 
 def note(message: str) -> None:
     # Python shows nothing below WARNING in a program that has not set up logging.
-    logger.warning("note: %s", message)
+    logger.warning("note: %s", printable(message))
 
 
 @contextmanager
-def located(place: str) -> Iterator[None]:
+def without_warnings() -> Iterator[None]:
+    """Silence `ScheduleWarning`, for a schedule that is only tried out."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ScheduleWarning)
+        yield
+
+
+@contextmanager
+def error_context(place: str) -> Iterator[None]:
     """Put `place` in front of any `ConfigError` raised inside, and keep its class."""
     try:
         yield
@@ -44,7 +73,7 @@ def located(place: str) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from error.__cause__
 
 
-def did_you_mean(word: str, names: Iterable[str]) -> str:
+def did_you_mean(word: str, names: Iterable[str], question: str = "Did you mean") -> str:
     """Return a sentence with the nearest name, or nothing if none is near.
 
     >>> did_you_mean("nom", ["noam", "linear"])
@@ -53,7 +82,7 @@ def did_you_mean(word: str, names: Iterable[str]) -> str:
     import difflib
 
     nearest = difflib.get_close_matches(word[:200], list(names), n=1)
-    return f" Did you mean {nearest[0]}?" if nearest else ""
+    return f" {question} {nearest[0]}?" if nearest else ""
 
 
 def quoted(value: object) -> str:

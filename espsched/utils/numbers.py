@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Generic, TypeVar
 
@@ -26,6 +26,7 @@ class OptionType(Generic[T]):
     name: str
     parse: Callable[[str], T]
     resolve: Callable[[Any, Any], Any] | None = None
+    is_count: bool = False
 
     def __call__(self, value: object) -> T:
         return self.parse(as_text(value).strip())
@@ -35,20 +36,23 @@ class OptionType(Generic[T]):
         return self.name
 
 
-def as_text(value: object) -> str:
+def is_list(value: object) -> bool:
+    """Whether a value holds several: any sequence or array, but not text."""
+    is_sequence = isinstance(value, Sequence) and not isinstance(value, str | bytes)
+    return is_sequence or bool(getattr(value, "ndim", False))
+
+
+def as_text(value: Any) -> str:
     """Write a value as it would stand on a command line.
 
     >>> as_text([(0, "0x"), ("10%", 1e-3)])
     '0:0x,10%:0.001'
     """
-    if isinstance(value, range) or getattr(value, "ndim", False):
-        value = list(value)  # type: ignore[call-overload]
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         value = list(value.items())
-    if isinstance(value, list | tuple):
+    if is_list(value):
         return ",".join(
-            ":".join(map(as_text, item)) if isinstance(item, list | tuple) else as_text(item)
-            for item in value
+            ":".join(map(as_text, item)) if is_list(item) else as_text(item) for item in value
         )
     return str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -98,15 +102,15 @@ def restricted(kind: OptionType[T], rule: str, holds: Callable[[Any], bool]) -> 
     def parse(text: str) -> T:
         value = kind.parse(text)
         if not holds(value):
-            raise BadValue(f"{quoted(text)} will not do: it must be {rule}.")
+            raise BadValue(f"{quoted(text)} must be {rule}.")
         return value
 
-    return OptionType(kind.name, parse, kind.resolve)
+    return replace(kind, parse=parse)
 
 
 real = OptionType("number", _real)
 number = OptionType("number", lambda text: int(x) if (x := _real(text)).is_integer() else x)
-integer = OptionType("count", _integer)
+integer = OptionType("count", _integer, is_count=True)
 boolean = OptionType("boolean", _boolean)
 positive = restricted(real, "above 0", lambda x: x > 0)
 non_negative = restricted(real, "0 or more", lambda x: x >= 0)
@@ -114,3 +118,8 @@ below_one = restricted(real, "at least 0 and below 1", lambda x: 0 <= x < 1)
 up_to_one = restricted(real, "above 0 and at most 1", lambda x: 0 < x <= 1)
 count = restricted(integer, "from 0 to 1e18", lambda n: 0 <= n <= LARGEST_COUNT)
 positive_count = restricted(integer, "from 1 to 1e18", lambda n: 1 <= n <= LARGEST_COUNT)
+
+
+def whole_if_possible(number: Any) -> Any:
+    """Return a whole number as an int, which a plug-in may use as an index."""
+    return int(number) if number == int(number) else number

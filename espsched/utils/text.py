@@ -20,8 +20,8 @@ def read_text(path: str | os.PathLike[str], limit: int | None = None) -> str:
             data = file.read(-1 if limit is None else limit + 1)
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
-    if limit is not None and len(data) > limit:
-        raise ConfigError(f"{path}: is larger than the limit of {limit / 1e6:.3g} MB.")
+    if limit is not None:
+        check_size(path, data, limit)
     try:
         text = _decode(data)
     except UnicodeDecodeError:
@@ -31,21 +31,32 @@ def read_text(path: str | os.PathLike[str], limit: int | None = None) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decode(data: bytes) -> str:
+def check_size(path: str | os.PathLike[str], data: bytes, limit: int) -> None:
+    if len(data) > limit:
+        raise ConfigError(f"{path}: is larger than the limit of {limit / 1e6:.3g} MB.")
+
+
+def encoding_of(head: bytes) -> str:
+    """Return the encoding that a file's first bytes show, or else UTF-8."""
     for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding)
+        if head.startswith(mark):
+            return encoding
     # UTF-16 without a mark: every other byte of plain letters is 0.
-    head = data[:64]
+    head = head[:64]
     for zeros, letters, encoding in (
         (head[1::2], head[::2], "utf-16-le"),
         (head[::2], head[1::2], "utf-16-be"),
     ):
         if zeros and not any(zeros) and all(letters):
-            return data.decode(encoding)
+            return encoding
+    return "utf-8"
+
+
+def _decode(data: bytes) -> str:
+    encoding = encoding_of(data)
     try:
-        return data.decode("utf-8")
+        return data.decode(encoding)
     except UnicodeDecodeError:
-        if any(bytes([control]) in data for control in range(8)):
+        if encoding != "utf-8" or any(bytes([control]) in data for control in range(8)):
             raise
         return data.decode("cp1252")

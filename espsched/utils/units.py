@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import Any
 
-from espsched.utils.errors import BadValue, ConfigError, located, quoted
+from espsched.utils.errors import BadValue, BaseMismatch, ConfigError, error_context, quoted
 from espsched.utils.names import flag_of
 from espsched.utils.numbers import (
     LARGEST_COUNT,
@@ -16,6 +17,9 @@ from espsched.utils.numbers import (
     round_half_up,
 )
 
+BATCH_KEY = "tokens_per_step"
+"""The key whose schedule is a batch ramp."""
+
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 _DURATION = re.compile(r"(.*?)\s*([kmbgt]??)(%|ep|tok|)", re.I | re.S)
 _DURATION_FORMS = "a duration such as 25000, 25k, 10%, 2.5ep or 500Mtok"
@@ -23,7 +27,16 @@ _DURATION_FORMS = "a duration such as 25000, 25k, 10%, 2.5ep or 500Mtok"
 
 @dataclass(frozen=True)
 class Run:
-    """The size of a training run, counted in optimizer updates. None stands for unknown."""
+    """The size of a training run. None stands for unknown.
+
+    Args:
+        max_steps: The run's length in optimizer updates.
+        steps_per_epoch: The updates in an epoch.
+        tokens_per_step: The tokens in an update, in all processes together.
+
+    Raises:
+        ConfigError: A size is not a whole number above 0.
+    """
 
     max_steps: int | None = None
     steps_per_epoch: int | None = None
@@ -32,11 +45,15 @@ class Run:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if value is not None:
-                with located(flag_of(name)):
+                with error_context(flag_of(name)):
                     object.__setattr__(self, name, positive_count(value))
 
 
-class UnknownLength(ConfigError):
+class UnknownSize(ConfigError):
+    """A size of the run is needed that the flags leave open. The program may yet supply it."""
+
+
+class UnknownLength(UnknownSize):
     """The length of the run is needed, and was not given."""
 
     WHAT_WOULD_DO = "give --max-steps, or --epochs and --steps-per-epoch"
@@ -68,7 +85,7 @@ def _signed_duration(text: str) -> int | str:
 
 def _duration(text: str) -> int | str:
     if _amount_and_unit(text)[0] < 0:
-        raise BadValue(f"{quoted(text)} will not do: a duration must be 0 or more.")
+        raise BadValue(f"{quoted(text)} is negative; a duration must be 0 or more.")
     return _signed_duration(text)
 
 
@@ -82,19 +99,33 @@ def to_updates(value: int | str, run: Run) -> int:
     if unit == "%":
         if run.max_steps is None:
             raise UnknownLength(f"{value} needs the run's length: {UnknownLength.WHAT_WOULD_DO}.")
-        amount *= Fraction(run.max_steps, 100)
+        amount *= Fraction(run.max_steps) / 100
     elif unit == "ep":
         if run.steps_per_epoch is None:
-            raise ConfigError(f"{value} needs the length of an epoch: give --steps-per-epoch.")
+            raise UnknownSize(f"{value} needs the length of an epoch: give --steps-per-epoch.")
         amount *= run.steps_per_epoch
     elif unit == "tok":
         if run.tokens_per_step is None:
-            raise ConfigError(f"{value} needs the tokens in an update: give --tokens-per-step.")
+            raise UnknownSize(f"{value} needs the tokens in an update: give --tokens-per-step.")
         amount /= run.tokens_per_step
     return round_half_up(amount)
 
 
+def _token_count(text: str) -> int:
+    amount, unit = _amount_and_unit(text)
+    if unit not in ("", "tok") or not 1 <= amount <= LARGEST_COUNT:
+        raise BadValue(f"{quoted(text)} must be a whole number above 0.")
+    return int(_duration(text[: len(text) - len(unit)].strip()))
+
+
+def unit_of(value: int | str) -> str:
+    """Return a duration's unit: `%`, `ep`, `tok`, or nothing for updates."""
+    return _amount_and_unit(str(value))[1]
+
+
 def _level(text: str) -> float | str:
+    if re.fullmatch(r"[\d._]+([kmbgt]|[kmbgt]?tok)", text, re.I):
+        return text  # A count, which only a batch can be.
     is_multiple = text[-1:] in ("x", "X")
     number = text[:-1] if is_multiple else text
     decimal(number, "a level: a value such as 1e-6, or a multiple of the base such as 0.1x")
@@ -104,6 +135,8 @@ def _level(text: str) -> float | str:
 
 def to_value(value: float | str, base: float) -> float:
     """Resolve a level to the value that it stands for."""
+    if isinstance(value, str) and not value.endswith("x"):
+        raise BadValue(f"{quoted(value)} is a count. Give a value such as 1e-6, or a multiple.")
     return non_negative(value[:-1]) * base if isinstance(value, str) else value
 
 
@@ -118,27 +151,33 @@ class Units:
     stated_values: dict[float, float] = field(default_factory=dict, init=False, compare=False)
     """By scale, the values that `base * scale` misses in the last bit: 3e-4 * 0.1 is not 3e-5."""
 
-    def updates(self, value: int | str) -> int:
+    def updates(self, value: int | str) -> Any:
         return to_updates(value, self.run)
 
-    def scale(self, value: float | str) -> float:
-        """Resolve a level to a multiple of the base."""
+    def scale(self, value: float | str, is_top: bool = False) -> float:
+        """Resolve a level to a multiple of the base. A start or a peak may be meant to rise."""
+        if self.key == BATCH_KEY and isinstance(value, str) and not value.endswith("x"):
+            value = token_count(value)
         if isinstance(value, str) or value == 0:
             return to_value(value, 1.0)
         if self.in_product:
             raise ConfigError(
-                f"in a product no factor alone sets the value, so {value} will not do. "
+                f"in a product no factor alone sets the value, so it cannot be {value}. "
                 "Write a multiple of the base, such as 0.1x, or 0."
             )
         if not self.base:
             state = "not known" if self.base is None else "0"
-            raise ConfigError(
+            raise BaseMismatch(
                 f"{value} is a value, but the base of {self.key} is {state}. "
                 "Give the base, or write a multiple such as 0.1x."
             )
         # A base kept in a float32 tensor may lie just below the number that was typed.
         if self.key.rpartition(".")[2] == "lr" and value > self.base * (1 + 1e-6):
-            raise ConfigError(f"{value} is above the base, {self.base}; did you mean {value:g}x?")
+            slip = "." if is_top or "." in self.key else f"; did you mean {value:g}x?"
+            raise BaseMismatch(
+                f"{value} is above the base, {self.base}{slip} To go that high, write it as a "
+                f"multiple: {value / self.base:.12g}x."
+            )
         scale = value / self.base
         if self.base * scale != value:
             self.stated_values[scale] = value
@@ -164,14 +203,23 @@ def _points(text: str) -> list[tuple[int | str, float | str]]:
     return points
 
 
-duration = OptionType("duration", _duration, lambda value, units: units.updates(value))
+duration = OptionType("duration", _duration, lambda value, units: units.updates(value), True)
 positive_duration = restricted(duration, "above 0", lambda x: _amount_and_unit(str(x))[0] > 0)
-signed_duration = OptionType("duration", _signed_duration, duration.resolve)
+signed_duration = OptionType("duration", _signed_duration, duration.resolve, True)
+token_count = OptionType("count", _token_count, is_count=True)
 level = OptionType("level", _level, lambda value, units: units.scale(value))
+PREVIOUS = "previous"
+top_level = OptionType(
+    "level",
+    lambda text: PREVIOUS if text.lower() == PREVIOUS else _level(text),
+    lambda value, units: units.scale(value, is_top=True),
+)
+"""A `start` or a `peak`."""
 durations = OptionType(
     "durations",
     lambda text: [duration(item) for item in _items(text)],
     lambda values, units: [units.updates(value) for value in values],
+    is_count=True,
 )
 points = OptionType(
     "points",

@@ -62,12 +62,17 @@ class _BoundedLoader(yaml.SafeLoader):
 
 def compose(path: str | os.PathLike[str]) -> yaml.Node | None:
     """Return the file's tree, or None if it is empty."""
-    text = read_text(path, MAX_BYTES).replace("\xa0", " ").rstrip("\x1a")
+    return compose_text(read_text(path, MAX_BYTES), path)
+
+
+def compose_text(text: str, path: str | os.PathLike[str]) -> yaml.Node | None:
+    """Do the same for text that has been read already. Errors name `path`."""
+    text = text.replace("\xa0", " ").rstrip("\x1a")
     if text.lstrip().startswith(("{", "//", "/*")):
         text = _JSON_TOKEN.sub(_blank_out, text)
     else:
         text = re.sub(r"(?<=[^\t\n ])[\t ]+", _without_tabs, text)
-        text = re.sub(r"(?m)^[\t ]+(?=#|$)", "", text)
+        text = re.sub(r"(?m)^[\t ]+(?=#|$)", _without_tabs, text)
     try:
         loader = _BoundedLoader(text)
         return loader.get_single_node()

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -77,3 +78,49 @@ def test_what_would_count_differently_is_refused():
     scheduler = espsched.build_scheduler(espsched.build_optimizer(torch.nn.Linear(1, 1)))
     with pytest.raises(ConfigError, match="not AcceleratedScheduler"):
         prepare(accelerator, accelerator.prepare(scheduler))
+
+
+def test_the_tokens_of_accumulated_batches_add_up_and_those_of_a_skipped_update_do_not():
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
+    accelerator.scaler = torch.amp.GradScaler("cpu", init_scale=4)
+    flags = "--max-steps 100tok --tokens-per-step 10 --hparam kl=100 --schedulers kl=linear"
+    model = torch.nn.Linear(1, 1)
+    model, optimizer = accelerator.prepare(model, espsched.build_optimizer(model, flags))
+    scheduler, used = prepare(accelerator, espsched.build_scheduler(optimizer, flags)), []
+    for tokens, slope in zip((1, 2, 4, 8, 16, 32), (1, 1, torch.inf, 1, 1, 1), strict=True):
+        with accelerator.accumulate(model):
+            used.append(scheduler.value("kl"))
+            accelerator.backward(model(torch.ones(1)).sum() * slope)
+            optimizer.step()
+            scheduler.step(tokens=tokens)
+            optimizer.zero_grad()
+    assert used == pytest.approx([100, 100, 97, 97, 97, 97])
+    assert (scheduler.last_epoch, scheduler.tokens) == (2, 3 + 48)
+
+
+def test_a_ramp_is_refused_unless_the_loop_follows_it():
+    flags = "--max-steps 100tok --tokens-per-step 10 --schedulers tokens_per_step=constant"
+    scheduler = espsched.build_scheduler(espsched.build_optimizer(torch.nn.Linear(1, 1)), flags)
+    with pytest.raises(ConfigError, match="Accelerate keeps the batch as it is"):
+        prepare(Accelerator(cpu=True), scheduler)
+    assert prepare(Accelerator(cpu=True), scheduler, follows_ramp=True) is scheduler
+
+
+def pickled_after_three_updates():
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], lr=1)
+    scheduler = espsched.build_scheduler(optimizer, "--optim-scheduler linear --max-steps 100")
+    prepare(Accelerator(cpu=True), scheduler).step(3)
+    return pickle.dumps(scheduler)
+
+
+def pickled_by_the_release():
+    return (Path(__file__).parents[1] / "released" / "5d3fbbc-prepared.pickle").read_bytes()
+
+
+@pytest.mark.parametrize("pickled", [pickled_after_three_updates, pickled_by_the_release])
+def test_a_scheduler_that_was_pickled_whole_still_counts_real_updates(pickled):
+    scheduler = pickle.loads(pickled())
+    scheduler.optimizer.step()
+    scheduler.step()
+    scheduler.step()
+    assert scheduler.get_last_lr() == pytest.approx([1 - 4 / 100])

@@ -1,4 +1,4 @@
-"""ESPnet2, ColossalAI and Paddle change the process that imports them, so each gets its own."""
+"""Hosts that change the process that imports them, or pin other packages, get one of their own."""
 
 import importlib
 import os
@@ -13,10 +13,11 @@ import espsched
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("host", ["espnet", "colossalai", "paddle"])
+@pytest.mark.parametrize("host", ["espnet", "colossalai", "paddle", "trl", "cli"])
 def test_host(host, tmp_path):
     # utils/install_hosts.sh fills these folders.
-    env = os.environ | {"PYTHONPATH": str(Path(sys.prefix) / "hosts" / host)}
+    folders = [Path(espsched.__file__).parents[1], Path(sys.prefix) / "hosts" / host]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path}"]
     command = [sys.executable, "-m", "pytest", *options, HERE / "isolated" / f"{host}_cases.py"]
     result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=900)
@@ -37,9 +38,10 @@ def test_host(host, tmp_path):
 )
 def test_a_missing_host_names_its_extra(monkeypatch, module, package, extra):
     for name in list(sys.modules):
-        if name in (f"espsched.{module}", "pytorch_lightning") or name.startswith(f"{package}."):
+        if name.startswith((f"espsched.{module}", f"{package}.")):
             monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setitem(sys.modules, package, None)
+    for name in (package, "pytorch_lightning"):
+        monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(espsched.ConfigError, match=rf"needs {package}, .* espsched\[{extra}\]"):
         importlib.import_module(f"espsched.{module}")
     assert f"\n{extra} =\n" in (HERE.parents[1] / "setup.cfg").read_text()

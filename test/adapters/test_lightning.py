@@ -6,7 +6,7 @@ import torch
 from adapters.toys import FLAGS, PLATEAU, curve
 from lightning.pytorch import callbacks, loggers, plugins, tuner
 
-from espsched import ConfigError
+from espsched import ConfigError, ScheduleWarning
 from espsched.adapters.lightning import configure_optimizers
 
 pytestmark = [
@@ -229,3 +229,17 @@ def test_a_second_fit_goes_on_instead_of_starting_over(make, rates):
     trainer.fit_loop.max_epochs = 4
     trainer.fit(module, loader())
     assert rates[6:] == pytest.approx([0.01 * (1 - n / 12) for n in range(6, 12)])
+
+
+def test_a_second_fit_keeps_what_plateau_saw_or_says_so(make, rates):
+    def last_rate_of_two_fits(flags):
+        trainer, module = make(max_epochs=2), Module(flags)
+        trainer.fit(module, loader(), loader(2))
+        trainer.fit_loop.max_epochs = 3
+        trainer.fit(module, loader(), loader(2))
+        return rates[-1]
+
+    flags = PLATEAU.replace("scheduler plateau", "scheduler linear+plateau")
+    with pytest.warns(ScheduleWarning, match="Add --resume-blend 0 to keep them"):
+        assert last_rate_of_two_fits(flags) == pytest.approx(0.01 / 9)
+    assert last_rate_of_two_fits(f"{flags} --resume-blend 0") == pytest.approx(0.01 / 9 / 2)

@@ -212,13 +212,26 @@ def test_a_plateau_that_cannot_work_is_named(make):
         (None, {"learning_rate_end": 0, "lr_scheduler_type": "cosine"}, "which learning_rate_end"),
         (None, {"learning_rate_end": 0.5}, "learning_rate_end: .*above"),
         (None, {"learning_rate_end": -1}, "learning_rate_end: .*0 or more"),
-        ("--lr 0.5", {}, "--lr 0.5 was given, .* its lr is 0.01"),
-        ("--weight-decay 0.5", {}, "--weight-decay 0.5 was given"),
     ],
 )
 def test_a_setting_that_would_be_lost_is_refused(make, rates, schedule, settings, message):
     with pytest.raises(ConfigError, match=message):
         make(schedule, **settings).train()
+    assert rates == []
+
+
+@pytest.mark.parametrize(
+    "schedule, message",
+    [
+        ("--lr 0.5", "--lr 0.5 was given, .* its lr is 0.01"),
+        ("--weight-decay 0.5", "0.5 was given"),
+    ],
+)
+def test_a_flag_that_a_passed_optimizer_lacks_is_refused(make, rates, schedule, message):
+    model = Model()
+    own = {"model": model, "optimizers": (torch.optim.AdamW(model.parameters(), 0.01), None)}
+    with pytest.raises(ConfigError, match=message):
+        make(schedule, own=own).train()
     assert rates == []
 
 

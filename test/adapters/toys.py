@@ -1,6 +1,7 @@
 """One plan for every host, its curve by hand, and a record of the rates that updates used."""
 
 import re
+import shlex
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -41,8 +42,17 @@ def recorded_rates(key="lr", group=0):
             yield rates
 
 
-def example_in_manual(heading, language):
-    """Return the first block in `language` under a heading of docs/hosts.md."""
+def example_in_manual(heading, language, number=0):
+    """Return a block in `language` under a heading of docs/hosts.md, by default the first."""
     page = (Path(__file__).parents[2] / "docs" / "hosts.md").read_text(encoding="utf-8")
-    section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
-    return re.search(rf"```{language}\n(.*?)```", section, re.S)[1]
+    section = re.split(r"\n##+ ", page.partition(f"# {heading}\n")[2])[0]
+    return re.findall(rf"```{language}\n(.*?)```", section, re.S)[number]
+
+
+def values_of(line, capsys):
+    """Run an `espsched show` line of the manual as `values`, and return its rates."""
+    from espsched.bin.main import main
+
+    capsys.readouterr()
+    assert main(["values", *shlex.split(line.replace("\\\n", ""))[2:]]) == 0
+    return [float(row.split(",")[1]) for row in capsys.readouterr().out.split()[1:]]

@@ -43,8 +43,10 @@ def test_transformers_counts_from_one(trainer_run, log):
     line = f"check {trainer_run / log} {LINEAR} --max-steps 30"
     result = espsched(line)
     assert result.status == 0 and "in 7 rows: updates 3 to 27" in result.out
-    for offset, cause in ((1, "late by 1 update"), (-1, "early by 1 update")):
-        result = espsched(f"{line} --linear-offset {offset}")
+    result = espsched(f"{line} --linear-offset -1")
+    assert result.status == 0 and "taken to hold the next update's value" in result.out
+    for flags, cause in (("1", "late by 1 update"), ("-1 --count-from 1", "early by 1 update")):
+        result = espsched(f"{line} --linear-offset {flags}")
         assert result.status == 1 and "First at step 4 (update 3)" in result.out
         assert cause in causes_in(result)[0]
 

@@ -1,4 +1,5 @@
 import math
+import shlex
 import subprocess
 import sys
 
@@ -70,3 +71,39 @@ def test_a_mistake_prints_no_line(flags, message, tmp_path, capsys):
 def test_a_missing_file(tmp_path, capsys):
     assert main(["convert", str(tmp_path / "nothing.yaml")]) == 2
     assert "nothing.yaml: cannot be read" in capsys.readouterr().err
+
+
+AUTO = """{"optimizer": {"type": "AdamW", "params": {"lr": "auto", "betas": "auto"}},
+"scheduler": {"type": "WarmupLR",
+  "params": {"warmup_max_lr": "auto", "warmup_num_steps": "auto"}}}"""
+ARGUMENTS = "--learning_rate 1 --warmup_steps 3 --adam_beta2 0.95"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        f"ds.json {ARGUMENTS}",
+        f"ds.json -- python train.py --bf16 --num_train_epochs 1 {ARGUMENTS}",
+        f"'{ARGUMENTS}' ds.json",
+        "'--learning_rate=1 --warmup_steps 3 --adam_beta2 0.95 --deepspeed ds.json'",
+        "ds.json --from transformers args.yaml",
+        "args.yaml ds.json",
+        "named.yaml",
+    ],
+)
+def test_each_way_to_complete_deepspeeds_auto(words, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    arguments = "learning_rate: 1\nwarmup_steps: 3\nadam_beta2: 0.95\n"
+    (tmp_path / "ds.json").write_text(AUTO)
+    (tmp_path / "args.yaml").write_text(arguments)
+    (tmp_path / "named.yaml").write_text(f"{arguments}deepspeed: ds.json")
+    assert main(["convert", *shlex.split(words), "--max-steps", "5"]) == 0
+    line = capsys.readouterr().out
+    assert "--beta2 0.95" in line and main(["values", *shlex.split(line)]) == 0
+    assert rates_in(capsys.readouterr().out) == pytest.approx(RAMP_RATES)
+
+
+def test_a_number_that_the_trainer_would_refuse(tmp_path, capsys):
+    (tmp_path / "ds.json").write_text(RAMP)
+    assert main(["convert", str(tmp_path / "ds.json"), "--learning_rate", "0.5"]) == 2
+    assert "ds.json: scheduler.params.warmup_max_lr: is 1, and" in capsys.readouterr().err

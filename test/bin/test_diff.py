@@ -70,3 +70,21 @@ def test_a_config_stands_for_its_flags(tmp_path):
 def test_mistakes_in_the_input(line, said):
     result = espsched(f"diff {line}")
     assert result.status == 2 and said in result.err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--nesterov '--optim-scheduler linear' '--optim-scheduler rex'",
+        "'--optim-scheduler linear' --nesterov '--optim-scheduler rex'",
+        "--nesterov linear.yaml '--optim-scheduler rex'",
+        "--onecycle-three-phase onecycle.yaml '--optim-scheduler onecycle --lr 2'",
+        "--onecycle-three-phase '--optim-scheduler onecycle' '--optim-scheduler onecycle --lr 2'",
+    ],
+)
+def test_a_switch_for_both_may_stand_before_a_plan(line, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "linear.yaml").write_text("optim_scheduler: linear\n")
+    (tmp_path / "onecycle.yaml").write_text("optim_scheduler: onecycle\n")
+    result = espsched(f"diff {line} --optim sgd --momentum 0.9 --max-steps 100")
+    assert result.status == 1 and "lr differs" in result.out

@@ -97,3 +97,34 @@ def test_fairseqs_own_log_holds_the_coming_updates_rate(tmp_path, line, lag):
     result = espsched("check train.log --like mt.yaml")
     assert result.status == lag and "4 rows" in result.out
     assert ("late by 1 update" in result.out) == bool(lag)
+
+
+def test_a_script_with_what_it_leaves_open(tmp_path):
+    command = "python train.py --learning_rate $1 --lr_scheduler_type linear --min_lr 0.1"
+    (tmp_path / "run.sh").write_text(f"{command}\n{command} --warmup_steps ${{W:-2}}")
+    hints = "--var 1=0.5 --script-defaults --command 2 --max-steps 6"
+    assert "--ignore-key min_lr" in espsched(f"values --like run.sh {hints}").err
+    assert rates(f"--like run.sh {hints} --ignore-key min_lr") == RATES
+    assert rates(f"--like run.sh {hints} --ignore-unknown") == RATES
+    assert "no effect without --like" in espsched("values --var 1=0.5 --max-steps 6").err
+
+
+def test_espnet2_with_our_scheduler(tmp_path):
+    (tmp_path / "asr.yaml").write_text(
+        "max_epoch: 2\noptim: adam\noptim_conf: {lr: 0.5}\nscheduler: espsched\n"
+        "scheduler_conf: {optim_scheduler: linear, linear_warmup: 2, linear_start: 0}"
+    )
+    assert rates("--like asr.yaml --steps-per-epoch 3") == RATES
+
+
+@pytest.mark.parametrize(
+    "model",
+    [f"{{schedule: {FLAGS}}}", "{init_args: {plan: {lr: 0.5, optim_scheduler: linear}}}", "{n: 1}"],
+)
+@pytest.mark.parametrize("more", ["", "--ignore-unknown"])
+def test_a_lightning_file_is_never_shown_as_the_default_plan(model, more, tmp_path):
+    (tmp_path / "fit.yaml").write_text(f"trainer: {{max_steps: 6}}\nmodel: {model}")
+    result = espsched(f"values --config fit.yaml --max-steps 6 {more}")
+    assert result.status == 2 and "--like fit.yaml" in result.err
+    if "lr" in model:
+        assert max(rates("--like fit.yaml")) == 0.5

@@ -6,6 +6,9 @@ import pytest
 from matplotlib.figure import Figure
 from preview_runs import espsched
 
+from espsched import ConfigError, load_plan
+from espsched import plot as plot_plans
+
 WSD = "--lr 0.01 --optim-scheduler wsd --wsd-warmup 100 --max-steps 1000"
 
 
@@ -101,3 +104,27 @@ def test_the_epoch_axis_stays_in_the_picture_under_a_tall_legend(plot):
     [epochs] = axes.child_axes
     label, above = (each.xaxis.label.get_window_extent() for each in (epochs, axes))
     assert label.y0 >= 0 and epochs.spines["bottom"].get_window_extent().y1 <= above.y0
+
+
+def test_a_log_alone_gets_no_invented_plan(plot, tmp_path):
+    (tmp_path / "run.csv").write_text("epoch,lr\n1,0.5\n2,0.25\n")
+    texts, [rates] = plot(f"--log {tmp_path / 'run.csv'}")
+    assert [line.get_xydata().tolist() for line in rates.lines] == [[[0, 0.5], [1, 0.25]]]
+    assert "epoch" in texts and "update" not in texts
+
+
+def test_a_long_log_is_thinned_but_keeps_its_spikes(plot, tmp_path):
+    rows = (f"{n},{9 if n == 31_337 else 1}\n" for n in range(50_000))
+    (tmp_path / "run.csv").write_text("step,lr\n" + "".join(rows))
+    points = plot(f"--log {tmp_path / 'run.csv'}")[1][0].lines[0].get_xydata().tolist()
+    assert len(points) < 5000 and [31_337, 9] in points and points[-1] == [49_999, 1]
+
+
+def test_plans_as_a_figure():
+    figure = plot_plans(load_plan(WSD), "--lr 0.5 --optim-scheduler linear", title="two")
+    [axes] = figure.axes
+    assert isinstance(figure, Figure) and figure._repr_png_().startswith(b"\x89PNG")
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["wsd", "linear"]
+    assert dict(axes.lines[1].get_xydata().tolist())[500] == 0.25
+    with pytest.raises(ConfigError, match="needs a plan"):
+        plot_plans()

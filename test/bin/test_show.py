@@ -106,8 +106,11 @@ def test_plateau_says_what_it_assumes():
     assert "assumes no reduction" in espsched("show --optim-scheduler plateau --max-steps 1").err
 
 
-def test_a_run_without_a_length_is_refused():
-    result = espsched("show --optim-scheduler noam")
+def test_without_a_length_a_stated_stretch_is_shown_unless_the_schedule_needs_one():
+    result = espsched("show --lr 1 --optim-scheduler noam --noam-warmup 25000")
+    assert (result.status, result.err) == (0, "") and "the first 100000 updates" in result.out
+    assert ["decay", "25000-99999", "1", "0.5"] in rows(result.out)
+    result = espsched("show --optim-scheduler linear")
     assert result.status == 2 and "give --max-steps" in result.err
 
 

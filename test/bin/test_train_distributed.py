@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from lm_runs import STEPS_PER_EPOCH, train
+from lm_runs import RAMP, RAMP_TOKENS, STEPS_PER_EPOCH, train
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from trainer_toys import records, snapshot, torchrun, toy_trainer
+from trainer_toys import InEspnetsStyle, padded_batch, records, snapshot, torchrun, toy_trainer
 
 from espsched import ConfigError
-from espsched.trainer import process_group
+from espsched.bin.main import main
+from espsched.trainer import Trainer, process_group
 
 RUN = (
     "--epochs 2 --lr 0.02 --batch-size 4 --accum-grad 2 --valid-every 3 --max-grad-norm 1 "
@@ -23,6 +24,7 @@ RUN = (
     "--plateau-threshold 0.2"
 )
 DROPOUT = f"{RUN} --dropout 0.1"
+BY_TOKENS = "--max-steps 640tok --lr 0.01 --optim-scheduler linear"
 RUNS = [
     ("two", RUN),
     ("uneven", f"{RUN} --batch-size 3"),
@@ -32,6 +34,10 @@ RUNS = [
     ("signalled", DROPOUT),
     ("signalled", f"{DROPOUT} --resume"),
     ("fp16", f"{RUN} --precision fp16 --max-steps 5"),
+    ("ramp", f"{RAMP} --stop-at 8"),
+    ("ramp", f"{RAMP} --resume"),
+    ("odd-ramp", f"{RAMP} --batch-size 3"),
+    ("doubled", f"{BY_TOKENS} --resume --batch-size 16"),
     ("taken", RUN),
     ("small", f"{RUN} --batch-size 1"),
 ]
@@ -45,6 +51,11 @@ def work(root):
         seen[name]["rates"].append(optimizer.param_groups[0]["lr"])
         if (name, rank, len(seen[name]["rates"])) == ("signalled", 1, 5):
             signal.raise_signal(signal.SIGTERM)
+
+    model, data = InEspnetsStyle(), [padded_batch([rank]), padded_batch([3 - rank])]
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    Trainer(model, optimizer, data, accum_grad=2, device="cpu").fit(2)
+    seen["espnet"] = model.net[0].weight.flatten().tolist()
 
     register_optimizer_step_pre_hook(note_the_rate)
     for name, flags in RUNS:
@@ -67,6 +78,7 @@ def test_two_processes(tmp_path):
     root = tmp_path
     assert train(root / "one-then-two", f"{RUN} --stop-at 7") == 0
     assert train(root / "taken", "--max-steps 1") == 0
+    assert train(root / "doubled", f"{BY_TOKENS} --stop-at 4") == 0
     taken = snapshot(root / "taken")
     done = torchrun(__file__, root)
     ranks = [json.loads((root / f"rank{rank}.json").read_text()) for rank in (0, 1)]
@@ -85,12 +97,30 @@ def test_two_processes(tmp_path):
         assert_same_run(root / name, root / "one")
     assert_same_run(root / "uneven", root / "one-uneven")
 
+    # Two processes follow a ramp as one does, and take over a run at twice its batch.
+    assert train(root / "one-ramp", RAMP) == 0
+    assert_same_run(root / "ramp", root / "one-ramp")
+    assert ranks[1]["ramp"]["rates"] == pytest.approx([0.01 - n / 160_000 for n in RAMP_TOKENS])
+    assert ranks[1]["odd-ramp"] == {"rates": [], "status": [2]}
+    assert ranks[1]["doubled"]["rates"] == pytest.approx([0.006, 0.004, 0.002])
+    for name in ("ramp", "doubled"):
+        assert (
+            main(["check", f"{root}/{name}/log.jsonl", f"--config={root}/{name}/config.yaml"]) == 0
+        )
+
+    # A model's own weights count across the processes.
+    model = InEspnetsStyle()
+    Trainer(
+        model, torch.optim.SGD(model.parameters(), 0.1), [padded_batch([0, 1, 2, 3])], device="cpu"
+    ).fit(2)
+    assert ranks[1]["espnet"] == pytest.approx(model.net[0].weight.flatten().tolist(), rel=1e-4)
+
     # A signal to one rank stops both, and each resumes with its own random state.
     assert ranks[0]["signalled"]["status"] == [128 + signal.SIGTERM, 0]
     assert (root / "signalled/log.jsonl").read_text() == (root / "whole/log.jsonl").read_text()
 
     # Rank 0 alone prints, and a refusal reaches all.
-    assert done.stdout.count("parameters") == 8
+    assert done.stdout.count("parameters") == 11
     assert ranks[1]["taken"]["status"] == ranks[1]["small"]["status"] == [2]
     assert snapshot(root / "taken") == taken and "must be 2 or more" in done.stderr
     assert "have [3, 4] batches" in ranks[1]["unequal data"]

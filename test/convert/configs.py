@@ -278,6 +278,94 @@ def fairseq(dice, name):
     )
 
 
+def deepspeed_auto(dice, name):
+    one, some = dice.one, dice.some
+    options = some(warmup_type=one("log", "linear")) | {"warmup_num_steps": "auto"}
+    options |= {} if name == "WarmupLR" else {"total_num_steps": "auto"}
+    options |= {} if "Cosine" in name else some(warmup_min_lr="auto") | {"warmup_max_lr": "auto"}
+    engine = {
+        "optimizer": {"type": "AdamW", "params": {"lr": "auto", "betas": "auto", "eps": "auto"}},
+        "scheduler": {"type": name, "params": options},
+        "gradient_clipping": "auto",
+    }
+    arguments = some(learning_rate=dice.peak(), warmup_steps=one(dice.length(0), 0.13))
+    arguments |= one({"max_steps": dice.updates}, {"num_train_epochs": dice.epochs})
+    return dice.case({"lr_scheduler_type": "cosine", **arguments, "deepspeed": engine})
+
+
+def axolotl(dice, name):
+    one, some = dice.one, dice.some
+    dice.updates = (epochs := one(1, 1, dice.epochs)) * (per_epoch := one(7, 40, 67))
+    dice.per_epoch = per_epoch
+    config = {
+        "base_model": "a/model",
+        "micro_batch_size": 1,
+        "learning_rate": dice.peak(),
+        **({"lr_scheduler": name} if name != "cosine" or dice.random() < 0.5 else {}),
+        **one({}, {"warmup_steps": dice.length(0)}, {"warmup_ratio": one(0.0, 0.07, 0.15, 0.29)}),
+        **some(cosine_min_lr_ratio=one(0.0, 0.1, 0.1), cosine_constant_lr_ratio=one(0.8, 0.1)),
+        **one({}, {}, {}, {"lr_quadratic_warmup": True}),
+        **({"num_epochs": epochs} if epochs > 1 else {}),
+    }
+    if name == "one_cycle":
+        config |= some(lr_scheduler_kwargs=some(div_factor=7, anneal_strategy="linear"))
+    if dice.random() < 0.3:
+        config["max_steps"] = dice.updates = dice.length(2)
+    return dice.case(config)
+
+
+def torchtitan(dice, name):
+    one, some = dice.one, dice.some
+    tables = {
+        "job": {"dump_folder": "./outputs"},
+        "optimizer": some(lr=dice.peak()),
+        "lr_scheduler": {
+            "decay_type": name,
+            **some(warmup_steps=dice.length(0), decay_ratio=one(0.0, 0.1, 0.25, 0.8, 1.0)),
+            **some(min_lr_factor=one(0.0, 0.1)),
+            **one({}, {}, {"total_steps": dice.length()}),
+        },
+        "training": {"steps": dice.updates},
+    }
+    lines = []
+    for table, options in tables.items():
+        lines += [f"[{table}]", *(f"{key} = {value!r}" for key, value in options.items())]
+    return dice.case("\n".join(lines))
+
+
+def megatron(dice, name):
+    """`name` is a style, or a way to change the batch."""
+    one, some, batch = dice.one, dice.some, dice.one(4, 6, 12)
+    unit = "samples" if name == "rampup" else one("iters", "samples")
+
+    def length(least=1):
+        return dice.length(least) * (batch if unit == "samples" else 1) + one(0, 0, 1)
+
+    styles = ("constant", "linear", "cosine", "inverse-square-root", "WSD")
+    flags = {
+        "lr": dice.peak(),
+        "lr-decay-style": name if name in styles else one(*styles),
+        "global-batch-size": batch,
+        f"train-{unit}": dice.updates * batch + one(0, 3) if unit == "samples" else dice.updates,
+        f"lr-wsd-decay-{unit}": length(),
+        **some(**{f"lr-decay-{unit}": length(), "min-lr": dice.level()}),
+        **some(**{"lr-wsd-decay-style": one("linear", "cosine", "minus_sqrt")}),
+        **one({}, {}, {"lr-warmup-init": dice.level()}),
+        **one({}, {"lr-warmup-fraction": one(0.01, 0.25)}, *[{f"lr-warmup-{unit}": length(0)}] * 2),
+    }
+    if name == "rampup":
+        flags["rampup-batch-size"] = f"2 {one(1, 2)} {length()}"
+    elif name == "steps":
+        del flags["global-batch-size"]
+        tokens = sorted(dice.sample(range(8, 8 * batch * dice.updates + 16, 8), 2))
+        flags["step-batch-size-schedule"] = (
+            f"'0:2 {tokens[0] + 3}:{one(3, 20)} {tokens[1]}:{batch}'"
+        )
+        flags["seq-length"] = 8
+    line = " ".join(f"--{flag} {value}" for flag, value in flags.items())
+    return dice.case(f"python pretrain_gpt.py {line}")
+
+
 _TORCH = """StepLR MultiStepLR ExponentialLR CosineAnnealingLR CosineAnnealingWarmRestarts CyclicLR
     OneCycleLR"""
 TYPES = {
@@ -291,6 +379,10 @@ TYPES = {
     timm: "cosine poly tanh step multistep constant none wsd rsqrt plateau",
     deepspeed: """WarmupLR WarmupDecayLR WarmupCosineLR LRRangeTest OneCycle CosineAnnealingLR
         LinearLR""",
+    deepspeed_auto: "WarmupLR WarmupDecayLR WarmupCosineLR",
+    axolotl: "cosine rex one_cycle linear constant_with_warmup",
+    torchtitan: "linear sqrt cosine",
+    megatron: "constant linear cosine inverse-square-root WSD rampup steps",
     fairseq: """inverse_sqrt polynomial_decay cosine tri_stage triangular step fixed manual
         reduce_lr_on_plateau""",
 }

@@ -1,12 +1,17 @@
-"""Record the rates of DeepSpeed's and fairseq's own schedulers into recorded/.
+"""Record the rates of frameworks' own schedulers into recorded/.
 
-Neither framework installs beside a current torch, so their scheduler modules are run from the
-unpacked source releases, without the rest of the package:
+These frameworks do not install beside a current torch, or not without a GPU. So their schedulers
+are run from the unpacked releases, without the rest of the package. In an empty FOLDER:
 
     pip download --no-deps --no-build-isolation deepspeed==0.20.3 fairseq==0.12.2
     tar xf deepspeed-0.20.3.tar.gz && tar xf fairseq-0.12.2.tar.gz
+    for release in axolotl==0.21.0 megatron-core==0.21.0 megatron-core==0.16.1 torchtitan==0.2.2
+    do pip install --no-deps --ignore-requires-python --target ${release/==/-} $release; done
     pip install omegaconf
-    PYTHONPATH=test python test/convert/record.py deepspeed-0.20.3 fairseq-0.12.2
+
+And then, for all of them or the named ones:
+
+    PYTHONPATH=test python test/convert/record.py FOLDER [megatron ...]
 """
 
 import argparse
@@ -19,10 +24,8 @@ import types
 from pathlib import Path
 
 import torch
-from convert import configs, dice
+from convert import configs, dice, excerpt_peers
 from convert.peers import optimizer_of, rates_of
-
-CASES_PER_TYPE = 12
 
 
 def _package(name, folder=None, **names):
@@ -107,23 +110,38 @@ def fairseq_peer(source):
     return peer
 
 
-def record(make, peer, release):
+def record(make, peer, release, count):
     lines = [
         json.dumps({"type": name, "recorded_with": release, **case._asdict(), "rates": rates})
         for name in configs.TYPES[make].split()
-        for case, rates in dice.cases(make, name, peer, CASES_PER_TYPE)
+        for case, rates in dice.cases(make, name, peer, count)
     ]
     target = Path(__file__).parent / "recorded" / f"{make.__name__}.jsonl"
     target.write_text("\n".join(lines) + "\n")
 
 
+PEERS = {
+    "axolotl": (excerpt_peers.axolotl_peer, "axolotl-0.21.0"),
+    "deepspeed_auto": (
+        lambda source: excerpt_peers.deepspeed_auto_peer(deepspeed_peer, source),
+        "deepspeed-0.20.3",
+    ),
+    "deepspeed": (deepspeed_peer, "deepspeed-0.20.3"),
+    "fairseq": (fairseq_peer, "fairseq-0.12.2"),
+    "megatron": (excerpt_peers.megatron_peer, "megatron-core-0.21.0", "megatron-core-0.16.1"),
+    "torchtitan": (excerpt_peers.torchtitan_peer, "torchtitan-0.2.2"),
+}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("deepspeed", type=Path, help="DeepSpeed's unpacked source release.")
-    parser.add_argument("fairseq", type=Path, help="fairseq's unpacked source release.")
+    parser.add_argument("folder", type=Path, help="Where the releases are unpacked.")
+    parser.add_argument("names", nargs="*", default=list(PEERS), help="Which to record.")
+    parser.add_argument("--cases", type=int, default=7, help="How many of each type.")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
-    record(configs.deepspeed, deepspeed_peer(args.deepspeed), args.deepspeed.name)
-    record(configs.fairseq, fairseq_peer(args.fairseq), args.fairseq.name)
+    for name in args.names:
+        peer_of, *releases = PEERS[name]
+        peer = peer_of(*(args.folder / release for release in releases))
+        record(getattr(configs, name), peer, " and ".join(releases), args.cases)

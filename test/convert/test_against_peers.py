@@ -8,15 +8,14 @@ import pytest
 from convert import configs, dice, peers
 from convert.converted import assert_matches
 
-from espsched.convert import (
-    deepspeed,
-    espnet2_schedulers,
-    fairseq_schedulers,
-    timm_schedulers,
-    torch_schedulers,
-    transformers,
-)
 from espsched.convert.forms import Schedule
+from espsched.convert.readers import deepspeed
+from espsched.convert.readers.espnet2 import schedulers as espnet2_schedulers
+from espsched.convert.readers.fairseq import schedulers as fairseq_schedulers
+from espsched.convert.readers.megatron import config as megatron
+from espsched.convert.readers.pytorch import schedulers as torch_schedulers
+from espsched.convert.readers.timm import schedulers as timm_schedulers
+from espsched.convert.readers.transformers import schedulers as transformers
 
 LIVE_CASES = 7
 TYPES = [(make, name) for make, names in configs.TYPES.items() for name in names.split()]
@@ -56,12 +55,13 @@ def test_every_update_has_the_frameworks_rate(make, name, tmp_path, monkeypatch)
         (configs.timm, timm_schedulers.TYPES),
         (configs.deepspeed, deepspeed.TYPES),
         (configs.fairseq, fairseq_schedulers.TYPES),
+        (configs.megatron, megatron.STYLES),
     ],
 )
 def test_every_type_is_tested_and_in_the_manual(make, known):
     manual = (Path(__file__).parents[2] / "docs/convert.md").read_text()
     assert set(known) <= set(configs.TYPES[make].split())
-    assert set(known) <= set(re.findall(r"`(\w+)`", manual))
+    assert set(known) <= set(re.findall(r"`([\w-]+)`", manual))
 
 
 def test_every_type_of_transformers_but_greedy_is_known():

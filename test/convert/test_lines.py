@@ -113,6 +113,30 @@ LINES = [
         "--optim sgd --lr 0.5 --optim-scheduler poly --poly-power 2 --max-steps 90",
     ),
     (
+        "{scheduler: cosineannealingwarmuprestarts, grad_clip: 0, optim: adam, scheduler_conf: "
+        "{first_cycle_steps: 300, warmup_steps: 20, gamma: 0.5, max_lr: 0.01, min_lr: 1e-5}}",
+        Run(1000),
+        "--optim adam --lr 0.01 --optim-scheduler cosdecay,restarts --cosdecay-length 300 "
+        "--cosdecay-warmup 20 --cosdecay-start 1e-05 --cosdecay-end 1e-05 --restarts-period 300 "
+        "--restarts-gamma 0.5 --restarts-offset 300 --restarts-rewarm 20 --restarts-start 1e-05 "
+        "--restarts-end 1e-05 --max-steps 1000",
+    ),
+    (
+        "{lr_scheduler_type: cosine_with_restarts, lr_scheduler_kwargs: {num_cycles: 3}, "
+        "max_steps: 1000, max_grad_norm: 0}",
+        Run(),
+        "--optim adamw --lr 5e-05 --optim-scheduler restarts --restarts-cycles 3 --max-steps 1000",
+    ),
+    (
+        "{lr: 1, lr_decay_style: cosine, train_samples: 800, lr_warmup_samples: 80, clip_grad: 0, "
+        "weight_decay: 0, step_batch_size_schedule: '0:4 1.6K:8', seq_length: 10}",
+        Run(),
+        "--optim adamw --lr 1 --schedulers tokens_per_step=piecewise "
+        "--tokens-per-step-piecewise-points 0:4,160tok:4,160tok:8 --optim-scheduler cosdecay "
+        "--cosdecay-warmup 80tok --cosdecay-start 0 --cosdecay-total 800tok --max-steps 800tok "
+        "--tokens-per-step 8 --clock tokens",
+    ),
+    (
         "{sched: cosine, opt: adamw, batch_size: 64, lr_base: 2e-3, weight_decay: 0, epochs: 9, "
         "warmup_epochs: 1, warmup_prefix: true, sched_on_updates: true}",
         Run(None, 100),
@@ -187,4 +211,4 @@ def test_note(text, words, tmp_path):
 
 def test_a_plain_schedule_has_no_notes(tmp_path):
     config = {"lr_scheduler_type": "cosine", "warmup_steps": 10, "max_steps": 1000, "bf16": True}
-    assert convert(saved(tmp_path, config)).notes == []
+    assert convert(saved(tmp_path, config | {"learning_rate": 1e-3})).notes == []

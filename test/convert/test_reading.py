@@ -3,7 +3,7 @@
 import pytest
 from convert.converted import saved, trained_rates
 
-from espsched import ConfigError, Run
+from espsched import ConfigError, Run, load_plan
 from espsched.convert import convert
 
 HJSON = """\
@@ -112,6 +112,18 @@ REFUSALS = [
     (fairseq("warmup_updates: ${.warmup_updates}"), "circle"),
     (fairseq("warmup_updates: ???"), "command line"),
     (fairseq("{_name: step, lr_decay_period: 5}"), "Did you mean lr_deacy_period"),
+    (fairseq("{_name: cosine, lr_period_updates: 1e-9}"), "less than one update"),
+    ("[training]\nsteps = 1\nsteps = 2", "not valid TOML: Cannot overwrite"),
+    ("lr: 1\nlr_decay_style: cosine\ntrain_iters: 9\nwarmup: .01", "warmup: .*before 2.0"),
+    ("lr: 1\nlr_decay_style: cosine\ntrain_iters: 9\nlr_warmup_samples: 1", "counts iters"),
+    ("lr: 1\nlr_warmup_samples: 2\ntrain_samples: 9", "global_batch_size: is needed"),
+    ("lr: 1\ntrain_iters: 9\nrampup_batch_size: [1, 1, 5]", "--ignore-key rampup-batch-size"),
+    ("lr: 1\ntrain_samples: 9\nglobal_batch_size: 4\nrampup_batch_size: [1, 2, 5]", "increments"),
+    (
+        "lr: 1\nlr_decay_style: linear\ntrain_iters: 9\nstep_batch_size_schedule: 0:x",
+        "TOKENS:BATCH",
+    ),
+    ("base_model: a\nsequence_len: 8\nlearning_rate: 1\nrelora_steps: 5", "ReLoRA"),
     (fairseq("{_name: cosine, lr: [1, 2]}"), "takes one rate"),
     (fairseq("{_name: manual, update2lr: 'print(1)'}"), "update2lr: .*is not a table"),
     ("optimization: {lr: [1]}\nlr_scheduler: {_name: cosine}", "max_update.*--max-steps"),
@@ -140,3 +152,20 @@ def test_what_a_file_names_is_not_imported(tmp_path, monkeypatch):
     assert convert(saved(tmp_path, {"optimizer": optimizer})).flags == ["--lr", "0.5"]
     with pytest.raises(ConfigError, match="never imported"):
         convert(saved(tmp_path, {"schedulers": "lr=named_in_a_config:Mine"}))
+
+
+def test_torchtitans_older_layouts(tmp_path):
+    start = '[job]\ndump_folder = "out"\n[optimizer]\nlr = 1\n[training]\nsteps = 6\n'
+    flags = convert(saved(tmp_path, f"{start}warmup_steps = 3")).flags
+    assert trained_rates(flags, 6, 6) == pytest.approx([1 / 4, 2 / 4, 3 / 4, 1, 2 / 3, 1 / 3])
+    flags = convert(saved(tmp_path, f"{start}[lr_scheduler]\nwarmup_steps = 2\nlr_min = 0.2")).flags
+    assert trained_rates(flags, 6, 6) == pytest.approx([0.5, 1, 1, 0.8, 0.6, 0.4])
+
+
+@pytest.mark.parametrize(
+    ("style", "decays"), [("linear", [0.1, 0.2, 0.3]), ("cosine", [0.1, 0.175, 0.325])]
+)
+def test_megatrons_rising_weight_decay(style, decays):
+    flags = "--lr 1 --lr-decay-style constant --train-iters 3 --start-weight-decay 0.1"
+    conversion = convert(f"{flags} --end-weight-decay 0.4 --weight-decay-incr-style {style}")
+    assert load_plan(conversion.flags).values("weight_decay") == pytest.approx(decays)

@@ -15,6 +15,9 @@ import pytest
 from lm_runs import TEXT, TINY
 from trainer_toys import noam, records, snapshot
 
+import espsched
+from espsched.lm.manual import manual_text
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -133,6 +136,25 @@ def test_the_comparison(recipe):
     assert f"| `--optim-scheduler linear` | {cell} | diverged in 2 of 2 |\n" in table
     assert table in said and len(table.splitlines()) == 4
     assert (recipe.cwd / "out/compare.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_forecast_puts_predicted_beside_measured(recipe):
+    line = "--optim-scheduler constant --constant-warmup 10 --cool-down 50%:30"
+    (recipe.cwd / "fit.txt").write_text("--optim-scheduler wsd --wsd-warmup 10 --wsd-decay 40%")
+    (recipe.cwd / "lines.txt").write_text(line)
+    (recipe.cwd / "my text.txt").write_text(manual_text()[:30_000], encoding="utf-8")
+    said = recipe.run(
+        f"{documented('forecast')} --fit fit.txt --lines lines.txt --seeds 1 --max-steps 120"
+        f" --outdir out {TINY} --train-text 'my text.txt'"
+    )
+    runs = [log.parent for log in recipe.cwd.glob("out/*/log.jsonl")]
+    runs.sort(key=lambda run: -len(rates(run)))
+    [row] = espsched.forecast(runs[0], line).rows
+    last = records(runs[1] / "log.jsonl", "valid_loss")[-1]
+    cells = f"| {row.loss:.3f} | ±{row.high - row.loss:.3f} | {last['valid_loss']:.3f} |"
+    assert last["step"] == row.step == 89
+    assert cells in said and cells in (recipe.cwd / "out/table.md").read_text(encoding="utf-8")
+    assert (recipe.cwd / "out/forecast_seed0.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ from plans import built, plans, refused
 
 import espsched
 from espsched.options.parse import read_args
-from espsched.options.plan import Plan
-from espsched.options.written import config_text
+from espsched.plan.writer import as_config
 
 CLEAN = "optim-scheduler: noam\nnoam-warmup: 25000\nlr: 0.001\n"
 JSON = '{\n\t"optim-scheduler":"noam",\n\t"noam-warmup": 2.5E4,\n\t"lr": 1e-3\n}'
@@ -51,6 +50,7 @@ def test_files_as_people_write_them(read, content):
     assert (args.optim_scheduler.lower(), args.lr_noam_warmup, args.lr) == ("noam", 25000, 1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:c.yaml is empty")
 @pytest.mark.parametrize("content", ["", "# Nothing yet.\n", "{}", "optim-scheduler: none"])
 def test_files_that_change_nothing(read, content):
     assert read(content).optim_scheduler == "none"
@@ -136,13 +136,12 @@ def test_a_file_sets_the_programs_own_flags_too(read):
 @pytest.mark.filterwarnings("ignore::espsched.ScheduleWarning")
 @given(flags=plans())
 def test_a_written_config_reads_back_to_the_same_curves(read, flags):
-    first = Plan(flags)
-    second = Plan(read(config_text(flags, first.run())))
+    first = espsched.load_plan(flags)
+    second = espsched.load_plan(read(as_config(first, first.run)))
     one, other = (
-        {c.key: [c.value(n) for n in range(45)] for c in plan.curves(plan.run())}
-        for plan in (first, second)
+        {c.key: [c.value(n) for n in range(45)] for c in plan.curves} for plan in (first, second)
     )
-    assert one == other and first.values == second.values
+    assert one == other and first == second
 
 
 def test_a_written_config_keeps_the_users_words(read):
@@ -165,8 +164,8 @@ def test_a_written_config_keeps_the_users_words(read):
     flags = shlex.split("--optim-scheduler odd+wsd --wsd-warmup 10% --epochs 2 --group a=*.b,[c]#")
     flags += ["--odd-pair", "1/2", "--odd-motto", "no: #\t'é'\nlr: 5", "--odd-slow"]
     flags += ["--odd-more", "3", "--odd-loud", "--odd-loud", "--odd-few"]
-    text = config_text(flags, espsched.Run(200, 100, 64))
+    text = as_config(espsched.load_plan(flags), espsched.Run(200, 100, 64))
     assert "wsd-warmup: 10%  # 20 updates\n" in text and "# tokens-per-step: 64" in text
-    first, second = Plan(flags), Plan(read(text))
-    assert second.values == first.values | {"steps_per_epoch": 100}
-    assert second.groups == first.groups
+    first, second = espsched.load_plan(flags), espsched.load_plan(read(text))
+    assert second == espsched.load_plan(first, steps_per_epoch=100)
+    assert espsched.load_plan(first.to_flags()) == first

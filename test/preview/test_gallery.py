@@ -1,8 +1,7 @@
 import runpy
 from pathlib import Path
 
-from espsched.options.plan import Plan
-from espsched.preview.planned import Planned
+from espsched import load_plan
 from espsched.scheduler.registry import SCHEDULER_DICT
 
 ROOT = Path(__file__).parents[2]
@@ -24,7 +23,7 @@ def test_a_schedule_without_an_example_is_shown_with_its_defaults(monkeypatch):
 
 def test_every_example_shows_its_schedule(tmp_path):
     for alias in gallery["aliases"]():
-        [curve] = Planned.of(Plan(f"{gallery['RUN']} {gallery['flags_of'](alias)}")).curves
+        [curve] = load_plan(f"{gallery['RUN']} {gallery['flags_of'](alias)}").curves
         assert alias in [leaf.alias for leaf in curve.scheduler._leaves()]
     gallery["draw"]("wsd", tmp_path / "wsd.png")
     assert (tmp_path / "wsd.png").read_bytes().startswith(b"\x89PNG")

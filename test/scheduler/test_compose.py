@@ -3,7 +3,6 @@ from plans import curve, exactly, refused, sgd, used, warnings_are
 
 import espsched
 from espsched import Product, Run, Sequence
-from espsched.options.plan import Plan
 from espsched.scheduler.pytorch import PyTorchScheduler
 
 
@@ -72,6 +71,23 @@ def test_a_jump_at_a_boundary_warns():
         curve("--max-steps 100 --optim-scheduler linear,rex --linear-length 50")
 
 
+def test_a_later_warm_up_warns_unless_its_start_is_given():
+    flags = "--max-steps 8 --optim-scheduler none,constant --none-length 4 --constant-warmup 2"
+    with pytest.warns(espsched.ScheduleWarning, match="give --constant-start previous"):
+        curve(flags)
+    with warnings_are("error"):
+        assert curve(f"{flags} --constant-start 0") == [1, 1, 1, 1, 0, 0.5, 1, 1]
+
+
+def test_a_group_that_thaws_warns_unless_its_warm_up_is_given():
+    flags = """--max-steps 4 --optim-scheduler constant --constant-warmup 1 --group enc=enc.*
+        --schedulers enc.lr=freeze,linear --enc-lr-freeze-length 2"""
+    with pytest.warns(espsched.ScheduleWarning, match="does not share the warm-up"):
+        curve(flags)
+    with warnings_are("error"):
+        assert curve(f"{flags} --enc-lr-linear-warmup 0", "enc.lr") == [0, 0, 1, 0.5]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -133,9 +149,9 @@ def test_a_class_keeps_its_own_length():
 
 
 def test_phases_are_counted_in_updates_of_the_run():
-    plan = Plan(
+    plan = espsched.load_plan(
         "--max-steps 100 --optim-scheduler freeze,wsd --freeze-length 10 --wsd-warmup 15 "
         "--wsd-decay 20 --wsd-interval 10"
     )
-    phases = plan.curves(plan.run())[0].phases()
+    phases = plan.curves[0].phases()
     assert phases[:4] == [(0, "freeze"), (10, "warm-up"), (30, "stable"), (80, "decay")]

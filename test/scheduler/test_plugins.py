@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 from plans import curve, exactly, refused, sgd, used
+from preview_runs import espsched as command
 
 import espsched
 from espsched.optimizer.factory import dynamic_import_optimizer
@@ -130,6 +131,10 @@ def test_an_entry_point_adds_an_alias(plugin):
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: my-plugin\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text("[espsched.schedulers]\nhalf = my_plugin:Halving\n")
     assert curve("--optim-scheduler half --half-period 1 --max-steps 2") == [1, 0.5]
+    parser = dynamic_import_scheduler("half").add_arguments("lr", argparse.ArgumentParser())
+    for flag in ("--lr-half-period", "--half-period", "--halving-period"):
+        assert parser.parse_args([flag, "3"]).lr_halving_period == 3
+    assert "--half-period" in command("list half").out
 
 
 def test_an_alias_has_one_class_but_that_may_be_defined_again(plugin):

@@ -11,7 +11,6 @@ from plans import RUN_LENGTH, built, exactly, plans, refused, sgd, used, warning
 from torch.optim import lr_scheduler
 
 import espsched
-from espsched.options.plan import Plan
 
 WARMUP = "--optim-scheduler constant --constant-warmup 3"
 
@@ -29,14 +28,15 @@ def test_each_group_warms_up_to_its_own_rate_from_the_first_update():
 @pytest.mark.filterwarnings("ignore::espsched.ScheduleWarning")
 @given(plans(), st.integers(0, RUN_LENGTH))
 def test_training_equals_the_preview_and_a_jump_equals_single_steps(flags, jump):
-    plan = Plan(flags)
-    curves = plan.curves(plan.run())
+    plan = espsched.load_plan(flags)
+    curves = plan.curves
     _, optimizer, scheduler = built(flags)
     history = []
     for n in range(RUN_LENGTH + 1):
         groups = optimizer.param_groups
         assert scheduler.get_last_values() == {curve.key: curve.value(n) for curve in curves}
         assert groups[0]["lr"] == curves[0].value(n)
+        assert groups[-1]["lr"] == plan.curve("enc.lr").value(n)
         history.append([(group["lr"], group["weight_decay"]) for group in groups])
         scheduler.step()
     assert np.isfinite(history).all() and np.min(history) >= 0
@@ -253,3 +253,16 @@ def test_flags_win_over_the_keywords(caplog):
         _, _, scheduler = built("--lr 1 --optim-scheduler linear --max-steps 2", max_steps=4)
     assert used(scheduler, 2) == [1, 0.5]
     assert "--max-steps 2" in caplog.text
+
+
+@pytest.mark.parametrize("count", [2, 40])
+def test_many_groups_and_both_betas(count):
+    groups = [{"params": [torch.ones(1)], "weight_decay": 0.1 * (i % 2)} for i in range(count)]
+    groups[-1]["betas"] = (0.4, 0.6)
+    optimizer = torch.optim.Adam(groups, betas=(0.8, 0.9))
+    flags = " ".join(f"--schedulers {key}=linear" for key in ("weight_decay", "beta1", "beta2"))
+    used(espsched.build_scheduler(optimizer, flags, max_steps=4), 2)
+    assert [g["betas"] for g in optimizer.param_groups] == [(0.4, 0.45)] * (count - 1) + [
+        (0.2, 0.3)
+    ]
+    assert [g["weight_decay"] for g in optimizer.param_groups] == [0, 0.05] * (count // 2)

@@ -61,6 +61,7 @@ def train(model, scheduler, start, stop):
     optimizer, history = scheduler.optimizer, []
     for n in range(start, stop):
         history.append([(g["lr"], g["weight_decay"]) for g in optimizer.param_groups])
+        history.append(scheduler.get_last_values())
         optimizer.zero_grad()
         model().backward()
         optimizer.step()
@@ -323,14 +324,21 @@ PLATEAU = "--lr 1 --optim-scheduler noam+plateau --noam-warmup 4 --plateau-patie
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ({"format_version": 2}, "Upgrade espsched"),
+        ({"format_version": 3}, "Upgrade espsched"),
         ({"last_epoch": -1}, "last_epoch"),
         ({"last_epoch": "3"}, "last_epoch"),
         ({"last_epoch": 77}, "cannot resume"),
         ({"plan": "'"}, "plan"),
         ({"values": []}, "values"),
         ({"values": [[0, "lr"]]}, "values"),
+        ({"values": [[0, "lr", 1.0, -0.5, True]]}, "its lr is -0.5"),
+        ({"values": [[0, ["lr"], 1.0, 0.5, True]]}, "values"),
         ({"blend": [1]}, "blend"),
+        ({"blend": [5, 4, [[0, "lr", -1.0]]]}, "blend"),
+        ({"blend": [5, 4, [[9, "lr", 1.0]]]}, "blend"),
+        ({"memories": [["lr", 5, ["dict"]]]}, "memories"),
+        ({"memories": [["lr", "plateau", []]]}, "memories"),
+        ({"plan": "--max-steps many", "last_epoch": 77}, "plan"),
         ({"memories": [["lr", "plateau", ["dict", ["list", "level", 0.5]]]]}, "plateau"),
         *(({name: None}, name) for name in ("format_version", "groups", "defaults", "memories")),
     ],
@@ -360,3 +368,13 @@ def test_a_state_of_format_1_still_loads():
     scheduler.load_state_dict(state)
     expected = [0.2 + (0.5 * (n + 1) / 8 - 0.2) * min((n - 1) / 4, 1) for n in range(2, 7)]
     assert used(scheduler, 5) == exactly(expected)
+
+
+def test_a_blend_on_another_batch_is_reported_in_real_updates(caplog):
+    flags = "--optim sgd --max-steps 1000tok"
+    *_, saved = built(f"{flags} --lr 1 --tokens-per-step 1")
+    saved.step(300)
+    *_, scheduler = built(f"{flags} --lr 2 --tokens-per-step 4 --resume-blend 16tok")
+    scheduler.load_state_dict(saved.state_dict())
+    assert "blending over 4 updates" in caplog.text
+    assert used(scheduler, 6) == [1, 1.25, 1.5, 1.75, 2, 2]

@@ -17,7 +17,8 @@ outdir=  # the run's directory, in place of exp/TAG
 
 own_options="stage stop_stage nproc tag outdir"
 . "$recipe/../../../utils/parse_options.sh"
-. "$recipe/local/functions.sh"
+. "$recipe/../../../utils/recipe_functions.sh"
+. "$recipe/local/launch.sh"
 check_number --stage "$stage" 0 4
 check_number --stop-stage "$stop_stage" "$stage" 100
 check_number --nproc "$nproc" 1 1024

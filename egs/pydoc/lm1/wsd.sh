@@ -10,7 +10,7 @@ tag=wsd     # the runs are exp/TAG and exp/TAG_cooldown
 
 own_options="length tag"
 . "$recipe/../../../utils/parse_options.sh"
-. "$recipe/local/functions.sh"
+. "$recipe/../../../utils/recipe_functions.sh"
 check_number --length "$length" 8 999999
 
 # Durations are in updates. One in percent would move when the run gets longer.

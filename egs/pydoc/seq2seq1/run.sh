@@ -18,7 +18,7 @@ outdir=      # the run's directory, in place of exp/TAG
 
 own_options="stage stop_stage pairs held_out tag outdir"
 . "$recipe/../../../utils/parse_options.sh"
-. "$recipe/../lm1/local/functions.sh"
+. "$recipe/../../../utils/recipe_functions.sh"
 check_number --stage "$stage" 0 3
 check_number --stop-stage "$stop_stage" "$stage" 100
 . "$recipe/path.sh"

@@ -3,5 +3,7 @@
 import importlib
 import pkgutil
 
+from espsched.scheduler.builtin._base import WarmedUp as WarmedUp
+
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")

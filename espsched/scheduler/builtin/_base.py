@@ -5,11 +5,10 @@ import math
 from typing import Any
 
 from espsched.scheduler.context import Phase
-from espsched.scheduler.declare import _PrefixParser
+from espsched.scheduler.declare import _PrefixParser, own_options
 from espsched.scheduler.interface import SchedulerInterface
-from espsched.utils.arguments import declared_by
 from espsched.utils.errors import ConfigError, warn
-from espsched.utils.units import UnknownLength, duration, level, positive_duration
+from espsched.utils.units import UnknownLength, duration, level, positive_duration, top_level
 
 
 def half_cosine(progress: float) -> float:
@@ -21,7 +20,7 @@ def add_warmup(parser: _PrefixParser, warmup: int = 0, start: str | None = None)
     parser.add_argument("--warmup", type=duration, default=warmup, help="Length of the warm-up, W.")
     default = "" if start else " By default 1/(W+1) of the base."
     parser.add_argument(
-        "--start", type=level, default=start, help=f"Level of the first update, s.{default}"
+        "--start", type=top_level, default=start, help=f"Level of the first update, s.{default}"
     )
 
 
@@ -42,11 +41,8 @@ class Builtin(SchedulerInterface):
 
     def __init__(self, key: str, args: argparse.Namespace) -> None:
         super().__init__(key, args)
-        parent: Any = next(
-            cls for cls in type(self).__mro__ if cls.__module__.startswith(__package__)
-        )
-        declared = declared_by(lambda parser: parent._add_arguments(_PrefixParser(parser, "--")))
-        if missing := [a.dest for a in declared if a.dest not in self._as_given]:
+        parent: Any = next(c for c in type(self).__mro__ if c.__module__.startswith(__package__))
+        if missing := [name for name in own_options(parent, key) if name not in self._as_given]:
             raise ConfigError(
                 f"{type(self).__name__} lacks the option {missing[0]}: its _add_arguments must "
                 f"call {parent.__name__}._add_arguments(parser)."
@@ -64,7 +60,14 @@ class Builtin(SchedulerInterface):
     def _require_updates(self, *options: str) -> None:
         for option in options:
             if getattr(self, option) == 0:
-                raise ConfigError(f"{self._stated(option)} will not do: give at least 1 update.")
+                raise ConfigError(f"{self._stated(option)} must be at least 1 update.")
+
+    def _measure_from(self, option: str, after: Any, repeats: bool = False) -> None:
+        """Under a batch ramp, a number of updates depends on where in the part it begins."""
+        if (given := self._as_given[option]) is not None:
+            setattr(self, option, self._context.updates(given, after))
+        if repeats:
+            self._context.warn_if_batch_changes(option, given, after)
 
     def _require_span(self, instead: str) -> int:
         if self._context.span is None:
@@ -81,8 +84,11 @@ class Builtin(SchedulerInterface):
             return self._require_span("total")
         self._require_updates("total")
         if span is not None and total not in (span, end := span + self._offset()):
-            effect = "its end is never reached" if total > end else "its last level is then held"
-            warn(f"{self._stated('total')} is not the length of {self._stretch()}: {effect}.")
+            message = f"{self._stated('total')} is not the length of {self._stretch()}"
+            if total > end:
+                self._warn_cut_short(f"{message}: its end is never reached.")
+            else:
+                warn(f"{message}: its last level is then held.")
         return total
 
     def _offset(self) -> int:
@@ -101,12 +107,17 @@ class Builtin(SchedulerInterface):
                 f"{self._stated('warmup')} does not fit in {self._stretch()}. "
                 "Shorten the warm-up, or lengthen the part."
             )
-        warn(f"{self._stated('warmup')} outlasts {self._stretch()}, which stays in warm-up.")
+        self._warn_cut_short(
+            f"{self._stated('warmup')} outlasts {self._stretch()}, which stays in warm-up."
+        )
 
     def _warn_if_unreached(self, what: str, update: int) -> None:
         last = self._context.last_update()
         if last is not None and self._warmup_length() - 1 <= last < update:
-            warn(f"{what} is never reached in {self._stretch()}.")
+            self._warn_cut_short(f"{what} is never reached in {self._stretch()}.")
+
+    def _warn_cut_short(self, message: str) -> None:
+        warn(message, cut_short=self.key)
 
 
 class WarmedUp(Builtin):
@@ -129,8 +140,7 @@ class WarmedUp(Builtin):
             warn(message)
 
     def _start_was_chosen(self) -> bool:
-        [action] = (a for a in self._actions(self.key) if a.dest == f"{self._stem(self.key)}start")
-        return self._as_given["start"] != action.default
+        return self._as_given["start"] != own_options(type(self), self.key)["start"].default
 
     def scale(self, n_iter: int) -> float:
         if n_iter < self.warmup:

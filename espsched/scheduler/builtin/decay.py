@@ -115,16 +115,23 @@ class WsdScheduler(Decaying):
         )
         parser.add_argument(
             "--shape",
-            choices=list(WsdScheduler._SHAPES),
+            choices=[*WsdScheduler._SHAPES, "exp"],
             default="linear",
-            help="f(q) is 1-q, (1 + cos(pi q))/2 or 1-sqrt(q).",
+            help="f(q) is 1-q, (1 + cos(pi q))/2 or 1-sqrt(q); exp falls as z^q.",
         )
 
     def __init__(self, key: str, args: argparse.Namespace) -> None:
         super().__init__(key, args)
         room = self.total - self.warmup
+        if self._context.ramp and isinstance(given := self._as_given["decay"], int):
+            self.decay = -self._context.updates(-given, after=self.total)  # The last ones.
+        if self.shape == "exp" and self.end == 0:
+            raise ConfigError(
+                f"{self._stated('shape')} is a geometric fall, which needs a "
+                f"{self._context.flag('end')} above 0."
+            )
         if self.decay is None:
-            self.decay = max(0, min(round_half_up(Fraction(self.total, 5)), room))
+            self.decay = max(0, min(round_half_up(Fraction(self.total) / 5), room))
         elif self.decay > room >= 0:
             raise ConfigError(
                 f"{self._stated('decay')} and {self._stated('warmup')} do not fit in "
@@ -132,6 +139,11 @@ class WsdScheduler(Decaying):
             )
         self._decay_start = max(self.warmup, self.total - self.decay)
         self._decay_length = self.decay
+
+    def _after_warmup(self, n_iter: int) -> float:
+        if self.shape == "exp" and 0 < (done := n_iter - self._decay_start) < self.decay:
+            return self.end ** (done / self.decay)
+        return Decaying._after_warmup(self, n_iter)
 
     def _shape(self, progress: float) -> float:
         return self._SHAPES[self.shape](progress)

@@ -2,6 +2,7 @@
 
 from espsched.scheduler.builtin._base import Builtin, WarmedUp, add_warmup
 from espsched.scheduler.declare import _PrefixParser
+from espsched.scheduler.tree import Traits
 
 
 class NoScheduler(Builtin):
@@ -15,9 +16,13 @@ class NoScheduler(Builtin):
     """
 
     alias = "none"
+    _traits = Traits(is_flat=True, ends_at_base=True)
 
     def scale(self, n_iter: int) -> float:
         return 1.0
+
+    def _is_idle(self) -> bool:
+        return type(self) is NoScheduler
 
 
 class FreezeScheduler(Builtin):
@@ -31,6 +36,7 @@ class FreezeScheduler(Builtin):
     """
 
     alias = "freeze"
+    _traits = Traits(is_flat=True, is_paused=True, has_jumps=True)
 
     def scale(self, n_iter: int) -> float:
         return 0.0
@@ -48,6 +54,7 @@ class ConstantScheduler(WarmedUp):
     """
 
     alias = "constant"
+    _traits = Traits(ends_at_base=True)
     _later_phase = "constant"
 
     @staticmethod

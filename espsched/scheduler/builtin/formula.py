@@ -8,6 +8,7 @@ from espsched.scheduler.declare import _PrefixParser
 from espsched.utils.arithmetic import Arithmetic
 from espsched.utils.errors import ConfigError
 from espsched.utils.numbers import OptionType
+from espsched.utils.units import UnknownSize
 
 _NAMES = ("n", "epoch", "total")
 _expression = OptionType("expression", lambda text: Arithmetic(text, _NAMES).text)
@@ -17,7 +18,7 @@ class FormulaScheduler(Builtin):
     """Any curve, as arithmetic on `n`, `epoch` (whole epochs done) and `total`.
 
     Formula: expr; one that uses `total` holds its value from there on
-    Source: the paper that you are reading.
+    Source: whichever formula you give.
 
     >>> formula = FormulaScheduler.build("lr", expr="min((n+1)/2, 1) if n < 3 else 0.1")
     >>> [formula.scale(n) for n in range(4)]
@@ -41,7 +42,7 @@ class FormulaScheduler(Builtin):
         place = self._context.place("expr")
         self._epoch_length = self._context.run.steps_per_epoch or 1
         if "epoch" in self._curve.names and not self._context.run.steps_per_epoch:
-            raise ConfigError(f"{place} uses epoch, which needs --steps-per-epoch.")
+            raise UnknownSize(f"{place} uses epoch, which needs --steps-per-epoch.")
         self._last: int | None = None
         if "total" in self._curve.names:
             self._last = self.total = self._total()

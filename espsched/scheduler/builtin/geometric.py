@@ -6,6 +6,7 @@ from bisect import bisect_right
 from espsched.scheduler.builtin._base import WarmedUp, add_end, add_warmup, phases
 from espsched.scheduler.context import Phase
 from espsched.scheduler.declare import _PrefixParser
+from espsched.scheduler.tree import Traits
 from espsched.utils.errors import ConfigError
 from espsched.utils.numbers import positive
 from espsched.utils.units import duration, durations, positive_duration
@@ -47,6 +48,7 @@ class ExponentialScheduler(WarmedUp):
     def __init__(self, key: str, args: argparse.Namespace) -> None:
         super().__init__(key, args)
         self._require_updates("every")
+        self._measure_from("every", self.warmup, repeats=True)
         if self.end > 1 or self.end > 0 and self.gamma >= 1:
             raise ConfigError(
                 f"{self._stated('end')} is a floor: it must be 1x or less, with a "
@@ -69,6 +71,7 @@ class StepScheduler(WarmedUp):
     """
 
     alias = "step"
+    _traits = Traits(has_jumps=True)
     gamma: float
     every: int
     _later_phase = "steps"
@@ -82,6 +85,7 @@ class StepScheduler(WarmedUp):
     def __init__(self, key: str, args: argparse.Namespace) -> None:
         super().__init__(key, args)
         self._require_updates("every")
+        self._measure_from("every", self.warmup, repeats=True)
         first_drop = f"the first drop of {self._stated('every')}"
         self._warn_if_unreached(first_drop, self.warmup + self.every)
 
@@ -101,6 +105,7 @@ class MultiStepScheduler(WarmedUp):
     """
 
     alias = "multistep"
+    _traits = Traits(has_jumps=True)
     gamma: float
     milestones: list[int]
 
@@ -161,7 +166,9 @@ class TriStageScheduler(WarmedUp):
         super().__init__(key, args)
         if self.end == 0:
             raise ConfigError(f"{self._stated('end')}: a geometric fall needs a level above 0.")
+        self._measure_from("hold", self.warmup)
         self._decay_start = self.warmup + self.hold
+        self._measure_from("decay", self._decay_start)
         span = self._require_span("decay") if self.decay is None else self._context.span
         if span is not None and self.warmup <= span < self._decay_start + (self.decay or 0):
             stages = [

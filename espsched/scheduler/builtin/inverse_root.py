@@ -6,9 +6,9 @@ from math import sqrt
 from espsched.scheduler.builtin._base import Builtin, WarmedUp, add_warmup, phases
 from espsched.scheduler.context import Phase
 from espsched.scheduler.declare import _PrefixParser
-from espsched.utils.errors import ConfigError
+from espsched.utils.errors import ConfigError, warn
 from espsched.utils.numbers import positive
-from espsched.utils.units import positive_duration
+from espsched.utils.units import UnknownSize, positive_duration
 
 
 class NoamScheduler(Builtin):
@@ -35,6 +35,11 @@ class NoamScheduler(Builtin):
         super().__init__(key, args)
         self._require_updates("warmup")
         self._check_warmup_fits()
+        if self._context.ramp and self.warmup <= 1 and self._as_given["warmup"] != 1:
+            warn(
+                f"{self._stated('warmup')} is lost: noam counts in batches of --tokens-per-step, "
+                "and its whole warm-up fits in one. Give the ramp's smallest batch there."
+            )
 
     def scale(self, n_iter: int) -> float:
         m, warmup = n_iter + 1, self.warmup
@@ -109,7 +114,7 @@ class EdenScheduler(WarmedUp):
         self._require_updates("lr_batches")
         self._epoch_length = self._context.run.steps_per_epoch or 0
         if self.lr_epochs and not self._epoch_length:
-            raise ConfigError(f"{self._stated('lr_epochs')} needs --steps-per-epoch.")
+            raise UnknownSize(f"{self._stated('lr_epochs')} needs --steps-per-epoch.")
 
     def scale(self, n_iter: int) -> float:
         epochs = n_iter // self._epoch_length / self.lr_epochs if self.lr_epochs else 0

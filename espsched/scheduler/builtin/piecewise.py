@@ -51,6 +51,9 @@ class PiecewiseScheduler(Builtin):
         place = self._context.place("points")
         self._places: list[float] = [update for update, _ in self.points]
         self._heights = [height for _, height in self.points]
+        if self._context.placement.get("peak") is not None:  # It replaces the highest points.
+            top = max(self._heights)
+            self._heights = [1.0 if height == top else height for height in self._heights]
         for earlier, later in pairwise(self._places):
             if later < earlier:
                 raise ConfigError(

@@ -6,6 +6,7 @@ from typing import Any
 
 from espsched.scheduler.builtin._base import Builtin, add_end
 from espsched.scheduler.declare import _PrefixParser
+from espsched.scheduler.tree import Traits
 from espsched.utils.errors import ConfigError, warn
 from espsched.utils.numbers import count, non_negative, real, restricted
 
@@ -24,6 +25,7 @@ class PlateauScheduler(Builtin):
     """
 
     alias = "plateau"
+    _traits = Traits(is_flat=True)
     factor: float
     patience: int
     mode: str
@@ -36,10 +38,15 @@ class PlateauScheduler(Builtin):
     def _add_arguments(parser: _PrefixParser) -> None:
         add, factor = parser.add_argument, restricted(real, "between 0 and 1", lambda x: 0 < x < 1)
         add("--factor", type=factor, default=0.1, help="The factor of a drop.")
-        add("--patience", type=count, default=10, help="Bad observations that are put up with.")
+        add("--patience", type=count, default=10, help="Bad observations allowed before a drop.")
         add("--mode", choices=["min", "max"], default="min", help="Which way is better.")
         add("--threshold", type=non_negative, default=1e-4, help="The least gain that counts.")
-        add("--threshold-mode", choices=["rel", "abs"], default="rel", help="Relative, or not.")
+        add(
+            "--threshold-mode",
+            choices=["rel", "abs"],
+            default="rel",
+            help="Whether the threshold is a share of the best value (rel) or a difference (abs).",
+        )
         add("--cooldown", type=count, default=0, help="Observations after a drop that never count.")
         add_end(parser)
 

@@ -1,5 +1,6 @@
 """What a hook is, and the registry of hook classes."""
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -12,6 +13,8 @@ class BaseHook:
     """Override the events that you need. At each event, hooks of small `priority` run first."""
 
     priority = 10
+    reads_metrics = False
+    """Whether it waits for the other hooks of its priority, which may add metrics."""
 
     def __init__(self, priority: int = 10) -> None:
         self.priority = priority
@@ -80,6 +83,18 @@ class _Registry(dict[str, type]):
 
 
 HOOKS = _Registry()
+
+
+Every = int | Callable[[Any], bool]
+"""So many updates, or a function of the trainer that says whether it is time."""
+
+
+def check_every(every: Every) -> Every:
+    return every if callable(every) else check_count("every", every, least=0)
+
+
+def is_due(every: Every | None, trainer: Any) -> bool:
+    return every(trainer) if callable(every) else bool(every and trainer.cur_step % every == 0)
 
 
 def check_count(name: str, value: Any, least: int = 1) -> int:

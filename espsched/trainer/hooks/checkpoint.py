@@ -11,7 +11,7 @@ from espsched.trainer.checkpoint import (
 )
 from espsched.trainer.distributed import on_rank_zero
 from espsched.trainer.files import UNFINISHED
-from espsched.trainer.hooks.base import HOOKS, BaseHook, check_count
+from espsched.trainer.hooks.base import HOOKS, BaseHook, Every, check_count, check_every, is_due
 from espsched.utils.errors import ConfigError
 
 
@@ -23,22 +23,22 @@ class CheckpointHook(BaseHook):
     """
 
     def __init__(
-        self, directory: str | Path, every: int = 0, keep: int = 3, priority: int = 100
+        self, directory: str | Path, every: Every = 0, keep: int = 3, priority: int = 100
     ) -> None:
         super().__init__(priority)
         self.directory = Path(directory)
-        self.every = check_count("every", every, least=0)
+        self.every = check_every(every)
         self.keep = check_count("keep", keep, least=0)
         self._saved_at: int | None = None
 
     def before_train(self, trainer: Any) -> None:
-        saved = on_rank_zero(lambda: self._clear_the_way(trainer.cur_step))
+        saved = on_rank_zero(lambda: self._prepare_directory(trainer.cur_step))
         self._saved_at = max(saved, default=None)
 
     def after_train_iter(
         self, trainer: Any, output: Any = None, label: Any = None, loss: Any = None
     ) -> None:
-        if self.every and trainer.cur_step % self.every == 0:
+        if is_due(self.every, trainer):
             self.save(trainer)
 
     def after_train(self, trainer: Any) -> None:
@@ -57,7 +57,7 @@ class CheckpointHook(BaseHook):
             for path in list(list_checkpoints(self.directory).values())[: -self.keep]:
                 path.unlink()
 
-    def _clear_the_way(self, step: int) -> list[int]:
+    def _prepare_directory(self, step: int) -> list[int]:
         """Refuse to write over a run that is further on; set aside what is damaged of it."""
         later = [path for at, path in list_checkpoints(self.directory).items() if at > step]
         for path in later:

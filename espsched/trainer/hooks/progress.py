@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from espsched.trainer.hooks.base import HOOKS, BaseHook
+from espsched.utils.streams import TolerantStream
 
 _LINES_IN_A_FILE = 10
 
@@ -39,11 +40,12 @@ class ProgressHook(BaseHook):
     ) -> None:
         step, total = trainer.cur_step, trainer.max_steps
         if self._bar is not None:
-            self._bar.update(self._task, completed=step, description=_summary(trainer))
+            self._bar.update(self._task, completed=step, total=total, description=_summary(trainer))
         elif trainer.rank == 0 and (
             step % math.ceil(total / _LINES_IN_A_FILE) == 0 or step == total
         ):
-            print(f"{step:>{len(str(total))}}/{total}  {_summary(trainer)}", file=sys.stderr)
+            line = f"{step:>{len(str(total))}}/{total}  {_summary(trainer)}"
+            print(line, file=TolerantStream(sys.stderr))
 
     def at_exit(self, trainer: Any) -> None:
         if self._bar is not None:
@@ -54,7 +56,7 @@ class ProgressHook(BaseHook):
 def _summary(trainer: Any) -> str:
     train, test = trainer.states["metrics"]["train"], trainer.states["metrics"]["test"]
     parts = [f"loss {train['loss']:.3f}"]
-    if "scheduled" in trainer.states:
+    if "lr" in trainer.states.get("scheduled", ()):
         parts.append(f"lr {trainer.states['scheduled']['lr']:.2e}")
     if "loss" in test:
         parts.append(f"valid {test['loss']:.3f}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from espsched.trainer.hooks.base import HOOKS, BaseHook, check_count
+from espsched.trainer.hooks.base import HOOKS, BaseHook, Every, check_every, is_due
 
 
 @HOOKS.register_module
@@ -14,17 +14,17 @@ class ValidationHook(BaseHook):
     `after_test`. With several processes, give each its own part of the data, or all of it.
     """
 
-    def __init__(self, data: Iterable[Any], every: int | None = None, priority: int = 20) -> None:
+    def __init__(self, data: Iterable[Any], every: Every | None = None, priority: int = 20) -> None:
         super().__init__(priority)
         self.data = data
-        self.every = None if every is None else check_count("every", every, least=0)
+        self.every = None if every is None else check_every(every)
 
     def after_train_iter(
         self, trainer: Any, output: Any = None, label: Any = None, loss: Any = None
     ) -> None:
         every = trainer.steps_per_epoch if self.every is None else self.every
-        is_due = bool(every) and trainer.cur_step % every == 0
-        if is_due or trainer.cur_step == trainer.max_steps:
+        is_time = is_due(every, trainer)
+        if is_time or trainer.cur_step == trainer.max_steps:
             trainer.states["metrics"]["test"]["loss"] = trainer.evaluate(self.data)
-            trainer.states["closing_test"] = not is_due
+            trainer.states["closing_test"] = not is_time
             trainer.call_hooks("after_test")

@@ -113,3 +113,23 @@ def test_the_manual(rates):
     trainer, loader, _ = initialize()
     exec(example_in_manual("ColossalAI", "python"), {"engine": trainer.engine, "loader": loader})
     assert rates == curve(0.01, 3, 12)
+
+
+def test_named_values_another_length_and_a_ramp():
+    class Reader(hooks.BaseHook):
+        kl = None
+
+        def before_train(self, trainer):
+            hook.lr_scheduler.bind("kl", self, "kl")
+
+        def after_train_epoch(self, trainer):
+            seen.extend([self.kl, hook.lr_scheduler.value("kl")])
+
+    hook, seen = ScheduleHook("--hparam kl=12 --schedulers kl=linear --max-steps 12"), []
+    trainer, loader, _ = initialize()
+    with pytest.warns(espsched.ScheduleWarning, match="12 updates, but the Trainer will make 6"):
+        trainer.fit(loader, epochs=2, hooks=[hook, Reader(priority=5)])
+    assert seen == pytest.approx([9, 9, 6, 6])
+    ramp = "--max-steps 90tok --tokens-per-step 9 --schedulers tokens_per_step=constant"
+    with pytest.raises(ConfigError, match="fixes its own batch"):
+        initialize()[0].fit(loader, epochs=1, hooks=[ScheduleHook(ramp)])

@@ -8,9 +8,9 @@ from unittest.mock import MagicMock
 import pytest
 import torch
 import yaml
-from adapters.toys import curve, example_in_manual
+from adapters.toys import curve, example_in_manual, values_of
 
-from espsched import ConfigError
+from espsched import ConfigError, ScheduleWarning
 
 # Every task imports these for audio and phonemes. A language model calls none of them, and
 # torchaudio would bring another torch, so they are left empty.
@@ -23,6 +23,8 @@ for name in (
 from espnet2.bin import lm_train  # noqa: E402
 from espnet2.lm.espnet_model import ESPnetLanguageModel  # noqa: E402
 from espnet2.tasks.abs_task import Trainer, scheduler_classes  # noqa: E402
+from espnet2.train.abs_gan_espnet_model import AbsGANESPnetModel  # noqa: E402
+from espnet2.train.gan_trainer import GANTrainer  # noqa: E402
 
 from espsched.adapters.espnet2 import register  # noqa: E402
 
@@ -30,11 +32,12 @@ register()
 register()
 
 CONF = {"optim_scheduler": "wsd", "wsd_warmup": "1ep", "wsd-decay": "50%"}
+RAMP = {"max_steps": "90tok", "tokens_per_step": 9, "schedulers": "tokens_per_step=constant"}
 
 
 @pytest.fixture
 def flags(tmp_path, monkeypatch):
-    """13 sentences make 7 batches. Two to an update make 3 updates; ESPnet2 drops the rest."""
+    """13 sentences make 6 batches, one of them of 3. Two to an update make 3 updates."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "text").write_text("".join(f"u{i:02} 2 3 2\n" for i in range(13)))
     (tmp_path / "shape").write_text("".join(f"u{i:02} 3\n" for i in range(13)))
@@ -51,11 +54,12 @@ def flags(tmp_path, monkeypatch):
 
 @pytest.fixture
 def train(flags, tmp_path):
-    def train(conf=CONF, more="", **settings):
+    def train(conf=CONF, more="", task=lm_train.LMTask, **settings):
         config = {"optim": "adam", "optim_conf": {"lr": 0.01}, "max_epoch": 4, "accum_grad": 2}
         config |= {"scheduler": "espsched", "scheduler_conf": conf, **settings}
         (tmp_path / "train.yaml").write_text(yaml.safe_dump(config))
-        lm_train.main([*flags, "--config", "train.yaml", *more.split()])
+        task.main(cmd=[*flags, "--config", "train.yaml", *more.split()])
+        return torch.load(tmp_path / "exp/checkpoint.pth", weights_only=False)["model"]
 
     return train
 
@@ -127,6 +131,11 @@ def test_an_iterator_without_a_length(flags, train, rates, tmp_path):
     [
         (CONF | {"wsd_warmpu": 1}, {}, "scheduler_conf: .*wsd.warmup"),
         (CONF | {"lr": 0.5}, {}, "scheduler_conf: --lr 0.5 was given"),
+        (CONF | {"lr": 0.5, "group": "all=*"}, {}, "--lr 0.5 was given, .* under optim_conf"),
+        (CONF | {"group": "a=rnn.*"}, {}, "scheduler_conf: .*matches no trainable parameter"),
+        (CONF | {"max_grad_norm": 1}, {}, "its grad_clip"),
+        (CONF | {"bind": {"lr": "lm.nothing.p"}}, {}, "bind: the model has no lm.nothing.p"),
+        (RAMP, {}, "ESPnet2 fixes its own batch"),
         (CONF, {"accum_grad": 8}, "would never make an update"),
     ],
 )
@@ -134,6 +143,105 @@ def test_a_mistake_is_refused_at_the_start(train, rates, conf, settings, message
     with pytest.raises(ConfigError, match=message):
         train(conf, **settings)
     assert rates == []
+
+
+def by_hand(build):
+    """A task with the optimizer that `build` makes, under noam with a warm-up of 2."""
+
+    class Task(lm_train.LMTask):
+        @classmethod
+        def build_optimizers(cls, args, model):
+            return [build(dict(model.named_parameters()))]
+
+    return {"conf": {"warmup_steps": 2}, "scheduler": "warmuplr", "task": Task, "max_epoch": 2}
+
+
+@pytest.mark.parametrize("spares", [False, True])
+def test_the_manuals_groups_train_as_those_built_by_hand_and_resume(train, spares):
+    def build(named):
+        groups = [{"params": [p], "lr": 0.001 if "rnn" in n else 0.01} for n, p in named.items()]
+        for name, group in zip(named, groups, strict=True):
+            is_spared = spares and (name == "lm.decoder.bias" or "encoder" in name)
+            group["weight_decay"] = 0 if is_spared else 0.5
+        return torch.optim.AdamW(groups, betas=(0.5, 0.9))
+
+    expected = train(**by_hand(build))
+    settings = {"optim": "adamw", "exclude_weight_decay": spares}
+    settings["optim_conf"] = {"lr": 0.01, "weight_decay": 0.5, "betas": [0.5, 0.9]}
+    conf = yaml.safe_load(example_in_manual("ESPnet2", "yaml", 1))["scheduler_conf"]
+    train(conf, max_epoch=1, **settings)
+    torch.testing.assert_close(train(conf, "--resume true", max_epoch=2, **settings), expected)
+
+
+def test_a_group_takes_its_own_optimizer(train):
+    conf = {"group": {"out": "lm.decoder.*"}, "out_optim": "sgd", "out_momentum": 0.5}
+    train(conf, max_epoch=1)
+    states = torch.load("exp/checkpoint.pth", weights_only=False)["optimizers"][0]["state"]
+    kinds = ["exp_avg" in state for state in states.values()]
+    assert kinds.count(False) == 2 < kinds.count(True)
+
+
+class Gan(AbsGANESPnetModel):
+    def __init__(self):
+        super().__init__()
+        self.gen, self.disc = torch.nn.Linear(1, 1), torch.nn.Linear(1, 1)
+        self.kl = 0.0
+
+    def forward(self, forward_generator=True, **batch):
+        score = self.disc(self.gen(torch.ones(1)))
+        loss = (score - (1 + self.kl) * forward_generator).square()
+        stats = {"loss" if forward_generator else "disc_loss": loss.detach()}
+        turn = int(not forward_generator)
+        return {"loss": loss, "stats": stats, "weight": torch.ones(1), "optim_idx": turn}
+
+    def collect_feats(self, **batch):
+        return {}
+
+
+class GanTask(lm_train.LMTask):
+    num_optimizers, trainer = 2, GANTrainer
+
+    @classmethod
+    def build_model(cls, args):
+        torch.manual_seed(0)
+        return Gan()
+
+    @classmethod
+    def build_optimizers(cls, args, model):
+        return [torch.optim.SGD(part.parameters(), 0.1) for part in (model.gen, model.disc)]
+
+
+def test_a_gan_has_a_plan_for_each_optimizer_and_a_value_in_its_model(train):
+    first = {"optim_scheduler": "linear", "hparam": "kl=1", "schedulers": "kl=linear"}
+    second = {"optim_scheduler": "exp", "exp_every": 1, "group": "b=disc.bias", "b_lr": "2x"}
+    settings = {"scheduler2": "espsched", "scheduler2_conf": second, "generator_first": True}
+    settings |= {"accum_grad": 1, "max_epoch": 1, "grad_clip": -1}
+    trained = train(first | {"bind": {"kl": "kl"}}, task=GanTask, **settings)
+    model = GanTask.build_model(None)
+    for n in range(6):
+        model.kl = 1 - n / 6
+        gen = dict.fromkeys(model.gen.parameters(), 0.1 * (1 - n / 6))
+        disc = {model.disc.weight: 0.1 * 0.5**n, model.disc.bias: 0.2 * 0.5**n}
+        for rates in (gen, disc):
+            gradients = torch.autograd.grad(model(rates is gen)["loss"], list(rates))
+            for (parameter, rate), gradient in zip(rates.items(), gradients, strict=True):
+                parameter.data -= rate * gradient
+    torch.testing.assert_close(dict(trained), dict(model.state_dict()))
+
+
+def test_another_length_gets_a_warning(train):
+    with pytest.warns(ScheduleWarning, match="for 4 updates, but ESPnet2 will make 3"):
+        train({"cool_down": "2:2"}, max_epoch=1)
+
+
+def test_deepspeed_is_named_at_the_start(train, flags, rates):
+    with pytest.warns(ScheduleWarning, match="use_deepspeed, ESPnet2 discards"):
+        train(use_deepspeed=True, max_epoch=1, conf={})
+    assert rates == [0.01] * 3
+    args = lm_train.get_parser().parse_args([*flags, "--config", "train.yaml"])
+    args.distributed = True
+    with pytest.raises(ConfigError, match="discards the optimizer and the scheduler"):
+        lm_train.LMTask.main_worker(args)
 
 
 def test_espnets_own_schedulers_still_work(train, rates):
@@ -157,9 +265,10 @@ def test_a_trainer_with_a_run_of_its_own_takes_the_length_from_the_options():
     assert scheduler.get_last_lr() == [0.2]
 
 
-def test_the_manual(flags, rates, tmp_path, monkeypatch):
+def test_the_manual(flags, rates, tmp_path, monkeypatch, capsys):
     (tmp_path / "train.py").write_text(example_in_manual("ESPnet2", "python"))
     (tmp_path / "train.yaml").write_text(example_in_manual("ESPnet2", "yaml"))
     monkeypatch.setattr(sys, "argv", ["train.py", *flags, "--config", "train.yaml"])
     runpy.run_path("train.py", run_name="__main__")
     assert rates == curve(0.002, 3, 12)
+    assert values_of(example_in_manual("ESPnet2", "sh"), capsys) == curve(0.002, 3, 12)

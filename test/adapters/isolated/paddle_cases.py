@@ -223,3 +223,31 @@ def test_a_setting_that_would_be_lost_is_refused():
     espsched.build_scheduler(optimizer, "--lr 0.1 --weight-decay 0.2 --beta2 0.999")
     with pytest.raises(ConfigError, match="--weight-decay 0.3 was given"):
         espsched.build_scheduler(optimizer, "--weight-decay 0.3")
+
+
+@pytest.mark.parametrize(
+    "flag", ["--head-optim sgd", "--head-beta1 0.5", "--head-max-grad-norm 1", "--fused"]
+)
+def test_what_only_torch_can_do_is_refused(flag):
+    with pytest.raises(ConfigError, match=f"{flag.split()[0]} needs torch"):
+        build(f"--group head=head.* {flag}")
+
+
+def test_an_optimizer_for_one_group_and_a_scheduler_for_one_optimizer():
+    model, flags = Model(), "--optim sgd --lr 0.25 --group head=head.* --head-lr 2x"
+    head, rest = (espsched.build_optimizer(model, flags, only=name) for name in ("head", "default"))
+    with pytest.raises(ConfigError, match="drives one optimizer"):
+        espsched.build_scheduler([head, rest], flags)
+    espsched.build_scheduler(head, f"{flags} --optim-scheduler constant --constant-warmup 1")
+    update(model, head)
+    assert model.values().tolist() == [1, 1, 0.75, 0.75]
+
+
+def test_a_named_value_follows_measured_tokens():
+    flags = "--max-steps 40tok --tokens-per-step 10 --hparam drop=0.4 --schedulers drop=linear"
+    model, dropout = paddle.nn.Linear(1, 1), paddle.nn.Dropout()
+    scheduler = espsched.build_scheduler(espsched.build_optimizer(model, flags), flags)
+    scheduler.bind("drop", dropout, "p")
+    model(paddle.ones([1])).sum().backward()
+    assert scheduler.scaled_step(paddle.amp.GradScaler(enable=False), tokens=30)
+    assert dropout.p == scheduler.value("drop") == pytest.approx(0.1)

@@ -17,7 +17,7 @@ from name_run import name_run
 
 from espsched import ConfigError
 from espsched.bin.main import main as espsched
-from espsched.trainer.hooks.log import read_log
+from espsched.trainer.records import read_log
 from espsched.utils.extras import import_extra
 from espsched.utils.numbers import positive, positive_count
 from espsched.utils.text import read_text

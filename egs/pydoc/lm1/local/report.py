@@ -8,7 +8,7 @@ from espsched import ConfigError
 from espsched.lm.directory import RunDirectory
 from espsched.lm.sample import sample_text
 from espsched.trainer import load_checkpoint
-from espsched.trainer.hooks.log import read_log
+from espsched.trainer.records import read_log
 
 
 def report(run: RunDirectory) -> str:

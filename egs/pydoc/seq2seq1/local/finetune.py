@@ -13,8 +13,8 @@ from typing import Any
 from pairs import Pair, read_pairs
 
 import espsched
-from espsched.options.plan import Plan
-from espsched.options.written import config_text
+from espsched.options.load import plan_of
+from espsched.plan.writer import as_config
 from espsched.utils.numbers import count, positive_count
 
 
@@ -109,11 +109,12 @@ def generate(trainer: Any) -> list[str]:
 def finetune(args: argparse.Namespace) -> None:
     train, valid = (read_pairs(args.outdir / "data" / f"{x}.jsonl") for x in ("train", "valid"))
     batches = math.ceil(len(train) / args.batch_size)
-    run = Plan(args).run(steps_per_epoch=math.ceil(batches / args.accum_grad))
+    steps_per_epoch = math.ceil(batches / args.accum_grad)
+    run = plan_of(args).with_run(espsched.Run(steps_per_epoch=steps_per_epoch)).run
     with warnings.catch_warnings():  # Show a mistake before the model is fetched; warn only once.
         warnings.simplefilter("ignore", espsched.ScheduleWarning)
-        Plan(args).curves(run)
-    (args.outdir / "config.yaml").write_text(config_text(args, run), encoding="utf-8")
+        _ = plan_of(args).with_run(run).curves
+    (args.outdir / "config.yaml").write_text(as_config(plan_of(args), run), encoding="utf-8")
 
     trainer = build_trainer(args, run, [train, valid])
     result = {"source": scores([pair.source for pair in valid], valid)}

@@ -1,0 +1,189 @@
+"""espsched inside Lightning."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+from espsched.adapters._common import (
+    check_length,
+    count_real_updates,
+    if_length_unknown,
+    refuse_deepspeed_scheduler,
+    scheduler_for_host,
+)
+from espsched.adapters.lightning._callbacks import MetricFeed, RunCheck
+from espsched.builders import build_optimizer
+from espsched.optimizer.sharding import parameters_of
+from espsched.options.load import Flags, plan_of
+from espsched.plan import Plan
+from espsched.scheduler.runtime.driver import Driver, clock_of
+from espsched.utils.errors import ConfigError, error_context, quoted, warn
+from espsched.utils.formatting import first_few
+from espsched.utils.numbers import positive
+
+__all__ = ["configure_optimizers"]
+
+
+def configure_optimizers(
+    module: Any,
+    args: Flags,
+    monitor: str = "val_loss",
+    *,
+    separate: Sequence[str] | Mapping[str, float] | None = None,
+) -> Any:
+    """Return the optimizer and scheduler that `args` state, as a module's own hook returns them.
+
+    Args:
+        module: The `LightningModule`. The length of the run comes from its Trainer.
+        args: Parsed args, a string of flags, a mapping or a `Plan`.
+        monitor: The logged metric that `plateau` observes.
+        separate: The groups that get an optimizer each, under manual optimization. A mapping also
+            says how many updates each makes in a batch, where that is not 1.
+
+    Returns:
+        A dict of `optimizer` and `lr_scheduler`, or with `separate` a list of them in its order.
+
+    Raises:
+        ConfigError: A flag is wrong, the run's length is needed but unknown, or a setting of the
+            Trainer would be overridden.
+    """
+    plan = plan_of(args)
+    trainer = module._trainer  # The public property raises if there is none.
+    if trainer is not None:
+        _refuse_overridden_settings(trainer)
+    if separate is None:
+        paces, optimizers = {"": Fraction(1)}, [build_optimizer(module, plan)]
+    else:
+        with error_context("separate"):
+            paces = _updates_per_batch(separate)
+            optimizers = [build_optimizer(module, plan, only=name) for name in paces]
+            _refuse_left_out(module, optimizers)
+    configs = []
+    for (name, pace), optimizer in zip(paces.items(), optimizers, strict=True):
+        _name_groups_apart(optimizer.param_groups)
+        sizes = _sizes_of_run(trainer, plan, pace, sum(paces.values())) if trainer else (None, None)
+        with if_length_unknown("Lightning does not know it either; set max_steps on its Trainer."):
+            scheduler = scheduler_for_host(optimizer, plan, "Lightning", *sizes)
+        count_real_updates(scheduler)
+        if trainer is not None:
+            check = RunCheck(scheduler, module, name, len(paces))
+            # A length in epochs is compared at today's batch; one in updates, after any resume.
+            if sizes[0] == _updates_within(trainer.max_steps, pace, sum(paces.values())):
+                check.length = sizes[0]
+            else:
+                check.fits = check_length(scheduler, "Lightning", sizes[0])
+            _attach(trainer, check, monitor)
+        stepping = {"scheduler": scheduler, "interval": "step"}
+        configs.append({"optimizer": optimizer, "lr_scheduler": stepping})
+    return configs[0] if separate is None else configs
+
+
+def _updates_per_batch(separate: Sequence[str] | Mapping[str, float]) -> dict[str, Fraction]:
+    if isinstance(separate, str) or not separate or len(set(separate)) < len(separate):
+        raise ConfigError(f'name each group once, as in ["gen", "disc"], not {quoted(separate)}.')
+    paces = separate if isinstance(separate, Mapping) else dict.fromkeys(separate, 1)
+    return {name: Fraction(positive(x)).limit_denominator(10**6) for name, x in paces.items()}
+
+
+def _refuse_left_out(module: Any, optimizers: list[Any]) -> None:
+    trained = {id(p) for optimizer in optimizers for p in parameters_of(optimizer)}
+    names = [n for n, p in module.named_parameters() if p.requires_grad and id(p) not in trained]
+    if names:
+        raise ConfigError(
+            f"no optimizer would train {first_few(names, 3)}. Put "
+            'them in one of these groups, list their group too ("default" has all that no pattern '
+            "matches), or freeze them by requires_grad_(False)."
+        )
+
+
+def _attach(trainer: Any, check: RunCheck, monitor: str) -> None:
+    """Add our callbacks, in place of those of an earlier `fit`, and go on where that one ended."""
+    scheduler = check.scheduler
+    checks = [each for each in trainer.callbacks if isinstance(each, RunCheck)]
+    earlier = next((each.scheduler for each in checks if each.key == check.key), None)
+    if trainer.global_step and not trainer.ckpt_path:
+        made = trainer.global_step // check.optimizers
+        if earlier is not None and not check.module.automatic_optimization:
+            made = earlier.last_epoch
+        _resume_at(scheduler, made, earlier)
+    stale = [each.scheduler for each in checks if each.key == check.key]
+    others = [
+        each
+        for each in trainer.callbacks
+        if not (isinstance(each, RunCheck | MetricFeed) and each.scheduler in stale)
+    ]
+    # First, so that a checkpoint made after a validation holds what was observed in it.
+    trainer.callbacks = [MetricFeed(scheduler, monitor)] * scheduler.observes + [check, *others]
+
+
+def _resume_at(scheduler: Driver, made: int, earlier: Driver | None) -> None:
+    if earlier is not None and (scheduler.observes or clock_of(scheduler).unit != "updates"):
+        try:
+            scheduler.load_state_dict(earlier.state_dict())
+        except ConfigError:  # A longer run may have another rate here, and that one holds.
+            warn(
+                "this fit's plan has other values here than the last one's, so it starts without "
+                "the metrics and tokens counted so far. Add --resume-blend 0 to keep them."
+            )
+    scheduler.step(made)
+
+
+def _refuse_overridden_settings(trainer: Any) -> None:
+    refuse_deepspeed_scheduler(getattr(trainer.strategy, "config", None))
+    for callback in trainer.callbacks:
+        # Tuner.lr_find uses this callback too, but ends the run after its search.
+        if getattr(callback, "_update_attr", False) and not getattr(callback, "_early_exit", True):
+            raise ConfigError(
+                f"the schedule would override the rate that {type(callback).__name__} sets. "
+                "Run Tuner(trainer).lr_find first, and give its suggestion as --lr."
+            )
+
+
+def _name_groups_apart(groups: list[dict[str, Any]]) -> None:
+    """`LearningRateMonitor` refuses equal names. espsched reads a name up to its first slash."""
+    names = [group["name"] + "/no_decay" * group.get("no_decay", False) for group in groups]
+    for index, (group, name) in enumerate(zip(groups, names, strict=True)):
+        group["name"] = name if names.count(name) == 1 else f"{name}/{names[:index].count(name)}"
+
+
+def _sizes_of_run(
+    trainer: Any, plan: Plan, pace: Fraction, all_paces: Fraction | int
+) -> tuple[int | None, int | None]:
+    """Count the updates of one optimizer, in the run and in an epoch.
+
+    It makes `pace` updates in a batch. Lightning's `max_steps` counts those of all optimizers,
+    and its own estimate misses an accumulation that changes.
+    """
+    batches, accumulation = _batches_per_epoch(trainer), _accumulation_by_epoch(trainer)
+    epochs = trainer.max_epochs if trainer.max_epochs != -1 else None
+    per_epoch = by_epochs = None
+    if batches and accumulation:
+        by_epochs = epochs and sum(math.ceil(batches / accumulation(e)) for e in range(epochs))
+    else:
+        per_epoch = batches and math.ceil(batches * pace / trainer.accumulate_grad_batches)
+        known = per_epoch or plan.sizes.steps_per_epoch
+        by_epochs = epochs and known and epochs * known
+    by_steps = _updates_within(trainer.max_steps, pace, all_paces)
+    limits = [limit for limit in (by_epochs, by_steps) if limit and limit > 0]
+    return min(limits, default=None), per_epoch
+
+
+def _updates_within(max_steps: int, pace: Fraction, all_paces: Fraction | int) -> int:
+    """Lightning looks at `max_steps` only between two batches."""
+    return math.ceil(math.ceil(max_steps / Fraction(all_paces)) * pace)
+
+
+def _batches_per_epoch(trainer: Any) -> int | None:
+    if trainer.train_dataloader is None:
+        trainer.fit_loop.setup_data()
+        if trainer.ckpt_path:
+            # A loader gets its saved state only if it is set up after the checkpoint is restored.
+            trainer.fit_loop._combined_loader = None
+    batches = trainer.num_training_batches
+    return batches if 0 < batches < math.inf else None
+
+
+def _accumulation_by_epoch(trainer: Any) -> Callable[[int], int] | None:
+    found = (getattr(each, "get_accumulate_grad_batches", None) for each in trainer.callbacks)
+    return next(filter(None, found), None)

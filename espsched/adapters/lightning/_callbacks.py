@@ -1,0 +1,112 @@
+"""What has to be watched while Lightning trains."""
+
+import math
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+from espsched.adapters._common import check_length, warn_of_early_end
+from espsched.scheduler.runtime.driver import Driver, updates_left
+from espsched.scheduler.runtime.param_groups import updates_made
+from espsched.utils.errors import ConfigError, did_you_mean, warn
+from espsched.utils.extras import import_extra
+
+
+def _library() -> Any:
+    """The same library is published under two names. A callback of either serves both."""
+    old = "pytorch_lightning"
+    if sys.modules.get(old) or find_spec(old) and not find_spec("lightning"):
+        return import_extra(old, "lightning")
+    return import_extra("lightning.pytorch", "lightning")
+
+
+_Callback: Any = _library().Callback
+
+
+class RunCheck(_Callback):
+    """Warns where Lightning does not make the run that the scheduler was built for."""
+
+    def __init__(self, scheduler: Driver, module: Any, group: str, optimizers: int) -> None:
+        self.scheduler, self.module, self.optimizers = scheduler, module, optimizers
+        self.key = id(module), group
+        self._name = f"the optimizer of {group}" if group else "the optimizer"
+        self.fits = True
+        self.length: int | None = None
+        """The updates that this optimizer will have made, if they are still to be compared."""
+        self._is_watching = False
+        self._first_update = self._made_before = 0
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        is_in_use = any(each.scheduler is self.scheduler for each in trainer.lr_scheduler_configs)
+        if is_in_use:
+            self.fits &= check_length(self.scheduler, "Lightning", self.length)
+        self._is_watching = is_in_use and not module.automatic_optimization
+        self._first_update = self.scheduler.last_epoch
+        self._made_before = updates_made(self.scheduler.optimizer)
+        is_shared = len(trainer.optimizers) > self.optimizers and trainer.max_steps > 0
+        left = updates_left(self.scheduler)
+        if is_shared and self._is_watching and left == trainer.max_steps - self._first_update:
+            self._is_watching = False
+            warn(
+                f"the plan is for {trainer.max_steps} updates, but max_steps counts those of all "
+                f"{len(trainer.optimizers)} optimizers together, so the run ends before the "
+                "schedule does. Build them all by configure_optimizers(..., separate=[...])."
+            )
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        has_not_moved = self._is_watching and self.scheduler.last_epoch == self._first_update
+        if has_not_moved and updates_made(self.scheduler.optimizer) > self._made_before + 1:
+            self._is_watching = False
+            warn(
+                f"{self._name} is stepped, but its scheduler is not. Under manual optimization, "
+                "call the scheduler's step() after each step() of its optimizer."
+            )
+
+    def on_train_end(self, trainer: Any, module: Any) -> None:
+        if self._is_watching and self.fits and not trainer.should_stop:
+            advice = "State its updates in a batch, as in separate={'gen': 0.2, 'disc': 1}."
+            warn_of_early_end(self.scheduler, self._name, advice)
+
+
+class MetricFeed(_Callback):
+    """Observes a metric of validation after each validation, and any other after each epoch."""
+
+    def __init__(self, scheduler: Driver, monitor: str) -> None:
+        self.scheduler, self._monitor = scheduler, monitor
+        self._source: str | None = None
+        self._has_validated = self._has_trained = False
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self._has_trained = True
+
+    def on_validation_end(self, trainer: Any, module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self._has_validated = True
+            self._observe(trainer, "validation")
+            if trainer.num_training_batches == math.inf:  # The epoch may never end.
+                self._require_metric(trainer)
+
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        # After a resume, Lightning may end the saved epoch again, with nothing logged.
+        if self._has_trained:
+            self._observe(trainer, "epoch")
+            if self._has_validated or not trainer.enable_validation:
+                self._require_metric(trainer)
+
+    def _observe(self, trainer: Any, source: str) -> None:
+        # A logged value stays in callback_metrics, so the hook that sees it first keeps to it.
+        if self._monitor in trainer.callback_metrics and self._source in (None, source):
+            self._source = source
+            metric = trainer.callback_metrics[self._monitor]
+            metric = metric.to(trainer.strategy.root_device, copy=True)
+            # Processes that saw different values would go on at different rates.
+            self.scheduler.observe(trainer.strategy.reduce(metric, reduce_op="mean"))
+
+    def _require_metric(self, trainer: Any) -> None:
+        if self._source is None:
+            names = list(trainer.callback_metrics)
+            raise ConfigError(
+                f"the schedule waits for the metric {self._monitor!r}, which was not logged."
+                f"{did_you_mean(self._monitor, names)} Log it, or give configure_optimizers "
+                f"another monitor=. Logged so far: {', '.join(names) or 'nothing'}."
+            )

@@ -1,0 +1,248 @@
+"""espsched inside the `Trainer` of transformers."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from espsched.adapters._common import (
+    count_real_updates,
+    refuse_deepspeed_scheduler,
+    rising_from_zero,
+    scheduler_for_host,
+)
+from espsched.adapters._host_optimizer import apply_plan, with_options
+from espsched.adapters.transformers import _arguments
+from espsched.adapters.transformers._callbacks import LengthCheck, MetricFeed
+from espsched.builders.several import plan_for
+from espsched.options.load import Flags
+from espsched.plan import Plan
+from espsched.scheduler.runtime.driver import Driver
+from espsched.scheduler.runtime.origin import Origin, origin_of
+from espsched.scheduler.runtime.param_groups import unwrapped
+from espsched.utils.errors import ConfigError, error_context
+from espsched.utils.extras import import_extra
+from espsched.utils.numbers import non_negative
+
+_transformers = import_extra("transformers", "transformers")
+import_extra("accelerate", "transformers")
+_Trainer: Any = _transformers.Trainer
+_Seq2SeqTrainer: Any = _transformers.Seq2SeqTrainer
+
+__all__ = ["ScheduleMixin", "Seq2SeqTrainer", "Trainer"]
+
+
+class ScheduleMixin:
+    """Adds `schedule=` to a subclass of `transformers.Trainer`. List it before that class.
+
+    `schedule` is a string of flags, a list of words, a mapping or parsed args. Its optimizer and
+    group flags apply too, with the training arguments as their defaults. Without it, a
+    `learning_rate_end` in the training arguments asks for a linear warm-up from 0 and a linear
+    fall to that value. With neither, the Trainer keeps its own scheduler.
+    """
+
+    args: Any
+    model: Any
+    optimizer: Any
+    lr_scheduler: Any
+
+    def __init__(self, *args: Any, schedule: Flags | None = None, **kwargs: Any) -> None:
+        self._schedule = None if schedule is None else _arguments.as_flags(schedule)
+        self._plan: Plan | None = None
+        """With the training arguments as its defaults, once it has made an optimizer."""
+        self._origin: Origin | None = None
+        self._own_limit: float | None = None
+        """The `max_grad_norm` of the training arguments, if the plan has replaced it."""
+        self._args_of_loop: Any = None
+        """Up to transformers 5.0 at least, `train` clips by the arguments that it began with."""
+        self._bindings: list[tuple[str, Any, str]] = []
+        self._saved: tuple[Path, dict[str, Any]] | None = None
+        self._updates_per_epoch: int | None = None
+        self._metric_feed = MetricFeed()
+        super().__init__(*args, **kwargs)
+        self._passed_optimizer = self.optimizer
+        if self._is_scheduled():
+            self._refuse_overridden_settings()
+
+    def bind(self, key: str, owner: Any, attribute: str) -> None:
+        """Keep `owner`'s `attribute` at the value of `key`, as the scheduler's own `bind` does.
+
+        It can be called before `train`, which builds the scheduler.
+        """
+        if self._schedule is None:
+            raise ConfigError(f"cannot bind {key}: this Trainer has no schedule=.")
+        if isinstance(self.lr_scheduler, Driver):
+            self.lr_scheduler.bind(key, owner, attribute)
+        self._bindings.append((key, owner, attribute))
+
+    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._saved = _saved_state(resume_from_checkpoint, self.args.output_dir)
+        if self._saved and not self._is_scheduled() and not isinstance(self.lr_scheduler, Driver):
+            raise self._resume_error(
+                "was trained under espsched, but this Trainer has no schedule="
+            )
+        self._args_of_loop, limit = self.args, self.args.max_grad_norm
+        try:
+            return super().train(resume_from_checkpoint, *args, **kwargs)  # type: ignore[misc]
+        finally:
+            if self._args_of_loop is not self.args:
+                self._args_of_loop.max_grad_norm = limit
+            self._args_of_loop = None
+
+    def _resume_error(self, problem: str) -> ConfigError:
+        assert self._saved is not None
+        path, state = self._saved
+        return ConfigError(
+            f"{path} {problem}. To go on with its plan, pass schedule={state['plan']!r}. To start "
+            "a new run from its weights, load them into the model instead."
+        )
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
+        is_new = self.optimizer is None
+        optimizer = super().create_optimizer(*args, **kwargs) or self.optimizer  # type: ignore[misc]
+        # Under FSDP1 the Trainer passes the model that it has wrapped.
+        model = next((m for m in (*args, *kwargs.values()) if m is not None), self.model)
+        with error_context("the Trainer's schedule"):
+            if is_new and self._schedule is not None:
+                self.optimizer = self._follow_plan(optimizer, model, self._schedule)
+            elif not is_new and optimizer is self._passed_optimizer:
+                _arguments.check_parameters(optimizer, model)
+                if self._schedule is not None or origin_of(optimizer):
+                    plan = plan_for(optimizer, self._schedule or "")
+                    _arguments.warn_of_lost(self.args, optimizer, plan)
+        return self.optimizer or optimizer
+
+    def _follow_plan(self, stock: Any, model: Any, schedule: Flags) -> Any:
+        self.optimizer = None  # If the plan is refused, the next attempt starts afresh.
+        if self._own_limit is not None:
+            self.args.max_grad_norm = self._own_limit
+        stated = plan_for(stock, schedule)
+        is_given = "max_grad_norm" in stated.grouping.given
+        limit = (stated.grouping["max_grad_norm"] or 0.0) if is_given else self.args.max_grad_norm
+        # The Trainer clips, and knows how under any sharding, unless a group has its own limit.
+        by_optimizer = bool(stated.group_limits)
+        clipping = {"max_grad_norm": limit if by_optimizer else None}
+        plan = replace(stated, grouping=with_options(stated.grouping, clipping))
+        decayed = set(self.get_decay_parameter_names(model))  # type: ignore[attr-defined]
+        spared = {id(p) for name, p in model.named_parameters() if name not in decayed}
+        defaults = _arguments.defaults_in(self.args, stock)
+        optimizer, self._plan = apply_plan(stock, model, plan, defaults, spared)
+        self._origin = origin_of(optimizer)
+        _arguments.warn_of_overridden(self.args, stated, optimizer is not stock)
+        if is_given or by_optimizer:
+            self._clip_to(0.0 if by_optimizer else limit)
+        return optimizer
+
+    def _clip_to(self, limit: float) -> None:
+        deepspeed = getattr(self.args, "hf_deepspeed_config", None)
+        if deepspeed and deepspeed.config.get("gradient_clipping") != limit:
+            raise ConfigError(
+                f"--max-grad-norm {limit} has no effect, since DeepSpeed clips by itself. State it "
+                'as "gradient_clipping" in the DeepSpeed config.'
+            )
+        if limit != self.args.max_grad_norm:
+            self.args = copy.copy(self.args)  # They may serve another Trainer too.
+            self._own_limit, self.args.max_grad_norm = self.args.max_grad_norm, limit
+            if self._args_of_loop is not None:
+                self._args_of_loop.max_grad_norm = limit
+
+    def set_initial_training_values(self, args: Any, dataloader: Any, *more: Any) -> Any:
+        values = super().set_initial_training_values(args, dataloader, *more)  # type: ignore[misc]
+        # The Trainer takes a whole run for one epoch if the data has no length.
+        has_length = _transformers.trainer_utils.has_length(dataloader)
+        self._updates_per_epoch = values[1] if has_length else None
+        return values
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        if self.lr_scheduler is not None or not self._is_scheduled():
+            return super().create_scheduler(num_training_steps, optimizer)  # type: ignore[misc]
+        self._refuse_overridden_settings()
+        optimizer = self.optimizer if optimizer is None else optimizer
+        if hasattr(unwrapped(optimizer), "optimizer_dict"):
+            raise ConfigError(
+                f"optim={self.args.optim.value!r} steps layer by layer, out of a schedule's "
+                "reach. Choose the variant without 'layerwise'."
+            )
+        if self._origin and not origin_of(optimizer):  # For offloading, Accelerate builds it anew.
+            self._origin.attach(unwrapped(optimizer))
+        if self._saved and len(self._saved[1]["groups"]) != len(optimizer.param_groups):
+            raise self._resume_error("has other parameter groups than this schedule= makes")
+        with error_context(
+            "learning_rate_end" if self._schedule is None else "the Trainer's schedule"
+        ):
+            flags = (
+                self._flags_for_learning_rate_end(num_training_steps)
+                if self._schedule is None
+                else self._schedule
+            )
+            scheduler = scheduler_for_host(
+                optimizer,
+                self._plan or flags,
+                "the Trainer",
+                num_training_steps,
+                self._updates_per_epoch,
+            )
+        count_real_updates(scheduler, trust_host=True)
+        for binding in self._bindings:
+            scheduler.bind(*binding)
+        self.remove_callback(LengthCheck)  # type: ignore[attr-defined]
+        self.add_callback(LengthCheck(scheduler))  # type: ignore[attr-defined]
+        if scheduler.observes:
+            self._metric_feed.scheduler = scheduler
+            self.remove_callback(MetricFeed)  # type: ignore[attr-defined]
+            self.add_callback(self._metric_feed)  # type: ignore[attr-defined]
+        self.lr_scheduler, self._created_lr_scheduler = scheduler, True
+        return scheduler
+
+    def _is_scheduled(self) -> bool:
+        end = getattr(self.args, "learning_rate_end", None)
+        return self._schedule is not None or end is not None
+
+    def _flags_for_learning_rate_end(self, max_steps: int) -> dict[str, Any]:
+        flags = rising_from_zero("linear", self.args.get_warmup_steps(max_steps))
+        return flags | {"linear_end": non_negative(self.args.learning_rate_end)}
+
+    def _refuse_overridden_settings(self) -> None:
+        ours = "learning_rate_end" if self._schedule is None else "schedule="
+        stock: dict[str, Any] = {"lr_scheduler_type": "linear", "lr_scheduler_kwargs": {}}
+        if self._schedule is not None:
+            stock |= {"warmup_steps": 0, "warmup_ratio": 0, "learning_rate_end": None}
+        for name, default in stock.items():
+            value = getattr(self.args, name, None)
+            if value is not None and value != default:
+                raise ConfigError(
+                    f"the training arguments have {name}={getattr(value, 'value', value)!r}, which "
+                    f"{ours} would override. Leave it out, and state the whole curve in schedule=, "
+                    "such as '--optim-scheduler cosdecay --cosdecay-warmup 10%'."
+                )
+        if self.lr_scheduler is not None and not self._created_lr_scheduler:
+            raise ConfigError(
+                f"optimizers= holds a {type(self.lr_scheduler).__name__}, and {ours} asks for "
+                "another scheduler. Pass optimizers=(optimizer, None)."
+            )
+        deepspeed = getattr(self.args, "hf_deepspeed_config", None)
+        refuse_deepspeed_scheduler(deepspeed and deepspeed.config)
+
+
+def _saved_state(checkpoint: Any, output_dir: Any) -> tuple[Path, dict[str, Any]] | None:
+    """Return where `train` will resume from, and the scheduler's state there if it is ours."""
+    if checkpoint is True and Path(output_dir).is_dir():
+        checkpoint = _transformers.trainer_utils.get_last_checkpoint(output_dir)
+    if checkpoint is None or isinstance(checkpoint, bool):
+        return None
+    try:
+        state = torch.load(Path(checkpoint, "scheduler.pt"), "cpu", weights_only=True)
+    except Exception:  # The Trainer reports what is wrong with its own files.
+        return None
+    is_ours = isinstance(state, dict) and {"format_version", "plan", "groups"} <= state.keys()
+    return (Path(checkpoint), state) if is_ours else None
+
+
+class Trainer(ScheduleMixin, _Trainer):
+    """`transformers.Trainer` with `schedule=`."""
+
+
+class Seq2SeqTrainer(ScheduleMixin, _Seq2SeqTrainer):
+    """`transformers.Seq2SeqTrainer` with `schedule=`."""

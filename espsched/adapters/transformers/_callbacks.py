@@ -1,0 +1,68 @@
+"""What has to be watched while the Trainer trains."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from espsched.adapters._common import check_length
+from espsched.scheduler.builtin.plateau import PlateauScheduler
+from espsched.scheduler.curve import context_of
+from espsched.scheduler.runtime.driver import Driver, curves_of
+from espsched.utils.errors import ConfigError, did_you_mean, warn
+from espsched.utils.extras import import_extra
+
+_Callback: Any = import_extra("transformers", "transformers").TrainerCallback
+
+
+class LengthCheck(_Callback):
+    """Compares the lengths once any checkpoint is loaded, which may have had another batch."""
+
+    def __init__(self, scheduler: Driver) -> None:
+        self._scheduler = scheduler
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        check_length(self._scheduler, "the Trainer", state.max_steps)
+
+
+class MetricFeed(_Callback):
+    """Hands `metric_for_best_model`, or else the loss, to the scheduler after each evaluation."""
+
+    scheduler: Driver
+    _observed_at: int | None = None  # None outside training
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._key = "eval_" + (args.metric_for_best_model or "loss").removeprefix("eval_")
+        # An evaluation before the first update, or one repeated after a resume, is not observed.
+        self._observed_at = state.global_step
+        self._seen: set[str] = set()
+        if args.eval_strategy == "no":
+            warn("the schedule waits for a metric, but eval_strategy is 'no'; it will never drop.")
+        better = "max" if args.greater_is_better else "min"
+        leaves = (leaf for curve in curves_of(self.scheduler) for leaf in curve.leaves())
+        for leaf in (leaf for leaf in leaves if isinstance(leaf, PlateauScheduler)):
+            if leaf.get_arg("mode") != better:
+                warn(
+                    f"greater_is_better is {better == 'max'} for {self._key}, and plateau looks "
+                    f"the other way. Did you mean {context_of(leaf).flag('mode')} {better}?"
+                )
+
+    def on_evaluate(
+        self, args: Any, state: Any, control: Any, metrics: Mapping[str, float], **_: Any
+    ) -> None:
+        if self._observed_at is None:
+            return
+        self._seen.update(name for name in metrics if name.startswith("eval_"))
+        if self._key in metrics and state.global_step > self._observed_at:
+            self._observed_at = state.global_step
+            self.scheduler.observe(metrics[self._key])
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # Several evaluation sets report one by one, so only now is it plain that none has it.
+        if self._seen and self._key not in self._seen:
+            raise ConfigError(
+                f"the schedule waits for {self._key}, which the evaluation does not report."
+                f"{did_you_mean(self._key, self._seen)} Set metric_for_best_model to one of: "
+                f"{', '.join(sorted(self._seen))}."
+            )
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._observed_at = None

@@ -1,0 +1,1 @@
+"""Predict the loss under other schedules from the logs of a few runs."""

@@ -1,0 +1,200 @@
+"""Find espsched's saved state in a checkpoint or a run's directory, importing nothing.
+
+A checkpoint is a pickle. Each class or function that it names is replaced by one that does nothing,
+and no tensor is read. So a checkpoint of any host and size opens quickly, without torch.
+"""
+
+import io
+import os
+import pickle
+import re
+import shlex
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from espsched.utils.errors import ConfigError
+
+_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".tar", ".pkl", ".pdopt", ".metadata")
+_MAX_PICKLE_BYTES = 2**28
+_MAX_FILES = 200
+_FOLDER_OF_A_CHECKPOINT = re.compile(r"checkpoint|ckpt|step|epoch|iter|last|best|\d+$", re.I)
+_STATE_KEYS = {"format_version", "last_epoch", "plan"}
+
+
+class NoState(ConfigError):
+    """The file or directory can be read, and holds no state of espsched's."""
+
+
+class _Inert(dict[Any, Any]):
+    """Stands for any object of a pickle, and keeps only its items and attributes."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        pass
+
+    def __call__(self, *arguments: Any) -> "_Inert":
+        return _Inert()
+
+    def __setstate__(self, state: Any) -> None:
+        self.update(state if isinstance(state, dict) else {})
+
+    def extend(self, items: Any) -> None:
+        pass
+
+    append = add = extend
+
+
+class _InertUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        return type("Inert", (_Inert,), {})  # A class of its own, as a pickle can alter one.
+
+    def persistent_load(self, key: Any) -> type:
+        return self.find_class("", "")  # A tensor's storage, or in old files a module's class.
+
+
+def is_pickled(path: str) -> bool:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False  # A pipe can be read only once.
+    with open(path, "rb") as file:
+        return re.match(rb"PK\x03\x04|\x80[\x02-\x05]", file.read(4)) is not None
+
+
+def _unpickled(file: IO[bytes]) -> Any:
+    is_archive = file.read(2) == b"PK"
+    file.seek(0)
+    if is_archive:
+        with zipfile.ZipFile(file) as archive:
+            entry = next(e for e in archive.infolist() if e.filename.endswith("data.pkl"))
+            if entry.file_size > _MAX_PICKLE_BYTES:
+                raise ValueError("too large")
+            return _InertUnpickler(io.BytesIO(archive.read(entry))).load()
+    first = _InertUnpickler(file).load()
+    # torch's older format has a magic number, a version and the machine before the object.
+    return [_InertUnpickler(file).load() for _ in range(3)][-1] if type(first) is int else first
+
+
+def _distributed(metadata: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Return the states of a `torch.distributed.checkpoint`, which saves each entry apart."""
+    states: dict[str, Any] = {}
+    for index, place in metadata["storage_data"].items():
+        owner, _, key = index["fqn"].rpartition(".")
+        if key in _STATE_KEYS:
+            with open(folder / Path(place["relative_path"]).name, "rb") as file:
+                file.seek(place["offset"])
+                data = file.read(min(place["length"], _MAX_PICKLE_BYTES))
+            states.setdefault(owner, {})[key] = _unpickled(io.BytesIO(data))
+    return states
+
+
+def _load(path: Path) -> Any:
+    try:
+        with open(path, "rb") as file:
+            saved = _unpickled(file)
+        return _distributed(saved, path.parent) if path.name == ".metadata" else saved
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror or error}.") from None
+    except Exception:  # Broken bytes can raise nearly anything.
+        raise ConfigError(f"{path}: is cut short or damaged, or is no checkpoint.") from None
+
+
+def _mappings(saved: Any) -> Iterator[dict[str, Any]]:
+    pending, seen = [saved], set()
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict | list | tuple) and id(item) not in seen:
+            seen.add(id(item))
+            pending += reversed(list(dict.values(item) if isinstance(item, dict) else item))
+            yield from [item] if isinstance(item, dict) else []
+
+
+def states_in(saved: Any) -> list[dict[str, Any]]:
+    return [
+        state
+        for state in _mappings(saved)
+        if state.keys() >= _STATE_KEYS
+        and (type(state["plan"]), type(state["last_epoch"])) == (str, int)
+    ]
+
+
+def _states_of(path: Path) -> list[dict[str, Any]]:
+    saved = _load(path)
+    if states := states_in(saved):
+        return states
+    is_torchs = any("_last_lr" in mapping for mapping in _mappings(saved))
+    other = " The state of a torch scheduler, which it has, names no plan." * is_torchs
+    raise NoState(
+        f"{path}: holds no scheduler state of espsched's.{other} Give the run's config or script, "
+        "or find the flags from its log with `espsched infer LOG`."
+    )
+
+
+def latest(path: str, notes: list[str]) -> tuple[str, list[dict[str, Any]]]:
+    """Return a checkpoint with its states: this file, or the furthest one in this directory."""
+    if not os.path.isdir(path):
+        return path, _states_of(Path(path))
+    root = Path(path)
+    files = [f for depth in range(4) for f in root.glob("*/" * depth + "*") if _is_checkpoint(f)]
+    files.sort(key=lambda f: [int(number) for number in re.findall(r"\d+", str(f))], reverse=True)
+    runs: dict[Path, tuple[str, list[dict[str, Any]]]] = {}
+    for file in files[:_MAX_FILES]:
+        try:
+            states = _states_of(file)
+        except NoState:
+            continue
+        except ConfigError as error:
+            notes.append(f"passed over {error}")
+            continue
+        run = file.parent
+        while run != root and _FOLDER_OF_A_CHECKPOINT.match(run.name):
+            run = run.parent
+        if run not in runs or states[0]["last_epoch"] > runs[run][1][0]["last_epoch"]:
+            runs[run] = str(file), states
+    if not runs:
+        raise NoState(
+            f"{path}: holds no config.yaml, and no checkpoint with a state of espsched's."
+        )
+    if len({states[0]["plan"] for _, states in runs.values()}) > 1:
+        names = ", ".join(sorted(map(str, runs))[:5])
+        raise ConfigError(f"{path}: holds several runs with different plans. Give one of {names}.")
+    file_name, states = next(iter(runs.values()))
+    notes.append(f"the plan is that of {file_name}.")
+    return file_name, states
+
+
+def _is_checkpoint(file: Path) -> bool:
+    return file.name.endswith(_SUFFIXES) and is_pickled(str(file))
+
+
+def plan_words(saved: Any, file: str, notes: list[str]) -> list[str]:
+    """Return the flags of the first state in `saved`."""
+    first, *others = states_in(saved)
+    if any(other["plan"] != first["plan"] for other in others):
+        notes.append(f"{file} holds {len(others) + 1} schedulers; the line is for the first.")
+    if first.get("blend"):
+        notes.append("the run was still blending into this plan from another; the line is not.")
+    try:
+        words = shlex.split(first["plan"])
+        return words + _hand_built(words, first, notes)
+    except (ValueError, TypeError, IndexError):
+        raise ConfigError(f"{file}: the scheduler's state is damaged.") from None
+
+
+def _hand_built(words: list[str], state: dict[str, Any], notes: list[str]) -> list[str]:
+    """Return flags that stand in for an optimizer that the program built itself."""
+    if "--optim" in words:
+        return []
+    added = ["--optim", "sgd"] if "--momentum" in words and "--beta1" not in words else []
+    notes.append(
+        f"the program built its own optimizer; the line has {'sgd' if added else 'adamw'} with "
+        "the largest base of any group."
+    )
+    for name in dict.fromkeys(re.findall(r"--schedulers (\w+)\.", " ".join(words))):
+        added += ["--group", f"{name}={name}.*"]
+        for index, key, base, *_ in state.get("values", ()):
+            if state["groups"][index] == name and key in ("lr", "weight_decay"):
+                added += [f"--{name}-{key}".replace("_", "-"), str(base)]
+        notes.append(f"the pattern of the group {name} is not saved; the line has {name}.*.")
+    return added

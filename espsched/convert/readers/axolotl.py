@@ -1,0 +1,128 @@
+"""axolotl: its YAML, which sets up a transformers Trainer with other names and defaults."""
+
+import math
+from typing import Any
+
+from espsched.convert.expression import call, n, where
+from espsched.convert.forms import Multiple, Schedule, form
+from espsched.convert.readers.pytorch import schedulers as torch_schedulers
+from espsched.convert.readers.transformers import config as transformers
+from espsched.convert.readers.transformers.schedulers import TYPES, Arguments
+from espsched.convert.recipe import Recipe
+from espsched.convert.section import REQUIRED, Section
+from espsched.convert.shapes import after_ramp, between, half_cosine
+from espsched.utils.numbers import boolean, non_negative, number, restricted
+
+_share = restricted(non_negative, "from 0 to 1", lambda x: x <= 1)
+_updates = restricted(
+    number, "a whole number; a share is warmup_ratio", lambda x: isinstance(x, int) and x >= 0
+)
+_IGNORED_KEYS = ("lr_scheduler_type", "num_train_epochs", "lr_div_factor", "eta_min")
+
+
+class _Arguments(Arguments):
+    EPOCHS, DEFAULT_RATE = ("num_epochs", 1.0), REQUIRED
+
+    def warmup(self) -> int:
+        config = self.config
+        steps: Any = config.get("warmup_steps", _updates, None)
+        ratio = config.get("warmup_ratio", _share, None)
+        if steps and ratio:
+            raise config.error("warmup_ratio", "axolotl takes this or warmup_steps, not both.")
+        if steps is None:
+            share = config.assume("warmup_ratio", 0.03) if ratio is None else ratio
+            if config.data.get("rl") in ("grpo", "ebft"):  # These leave the ratio to the Trainer.
+                return self.share_of_run(share)
+            steps = int(share * self._steps_of_data()) if share else 0
+            steps = min(steps, 100) if ratio is None else self.timeline.share(steps, ratio)
+            limit = ", and at most 100" * (ratio is None)
+            self.recipe.note(f"axolotl rounds the warm-up down{limit}: {int(steps)} updates.")
+        if steps == 1:
+            self.recipe.note("axolotl makes a warm-up of 1 update into one of 2.")
+        return 2 if steps == 1 else steps
+
+    def _steps_of_data(self) -> int:
+        """Return what a ratio is taken of: `max_steps`, unless the epochs come to less."""
+        config, per_epoch = self.config, self.timeline.per_epoch
+        if not config.is_on("max_steps") or any(
+            map(config.is_on, ("pretraining_dataset", "streaming"))
+        ):
+            return self.total()
+        if per_epoch:
+            steps = math.ceil(config.get("num_epochs", non_negative, 1.0) * per_epoch)
+            return steps if config.is_on("rl") else min(steps, self.total())
+        self.recipe.note(
+            "the warm-up is taken as a share of max_steps. axolotl takes it of num_epochs if that "
+            f"is {'other' if config.is_on('rl') else 'less'}: to tell, give --steps-per-epoch."
+        )
+        return self.total()
+
+
+def read(config: Section, recipe: Recipe) -> None:
+    for key in filter(config.is_on, ("relora_steps", "jagged_restart_steps")):
+        raise config.error(key, "ReLoRA's restarts cannot be converted.")
+    for key in filter(config.is_on, _IGNORED_KEYS):
+        recipe.left_out(config.name(key), "axolotl does not read it")
+    config.skip("trl", "vllm", "relora_warmup_steps", "relora_anneal_steps", "kd_temperature")
+    for key in ("lr_scheduler", "num_epochs", "max_grad_norm"):
+        if key not in config:
+            config.data.pop(key, None)  # Its examples list keys without a value.
+    arguments = _Arguments(config, recipe)
+    transformers.read_optimizer(config, recipe, "optimizer")
+    floor = config.get("cosine_min_lr_ratio", _share, None)
+    until = config.get("cosine_constant_lr_ratio", _share, None)
+    is_quadratic = config.switch("lr_quadratic_warmup", boolean, False)
+
+    def schedule() -> Schedule:
+        name = config.choice("lr_scheduler", (*TYPES, "rex", "one_cycle"), "cosine")
+        if name == "one_cycle":
+            return _one_cycle(arguments)
+        if name == "rex" or (name == "cosine" and (floor or is_quadratic)):
+            arguments.options.skip(*arguments.options.data)
+            if name == "rex":
+                return _rex(arguments, floor or 0)
+            return _quadratic(arguments) if is_quadratic else _cosine(arguments, floor, until)
+        if floor or until or is_quadratic:
+            recipe.note(f"axolotl's options for a cosine have no effect on this {name}.")
+        return transformers.stock_schedule(arguments, "lr_scheduler", "cosine")
+
+    transformers.read_schedule(arguments, schedule)
+
+
+def _cosine(arguments: Arguments, floor: float | None, until: float | None) -> Schedule:
+    span, low = arguments.span(), Multiple(floor or 0)
+    if until:
+        span = span._replace(total=int(span.total * until), covers_run=True)
+    done = span.progress()
+    if until:
+        done = (call("min", n, span.total) - span.warmup) / max(1, span.total - span.warmup)
+    same = span.covers_run and span.warmup < span.total
+    built_in = form("cosdecay", **span.options(), end=low) if same else None
+    exact = after_ramp(n, span.warmup, 0, between(low, 1, half_cosine(done)))
+    return Schedule(arguments.rate, built_in, exact=exact)
+
+
+def _quadratic(arguments: Arguments) -> Schedule:
+    span = arguments.span()
+    arguments.recipe.note("with a quadratic warm-up, axolotl's cosine falls to 0.")
+    fall = half_cosine(span.progress())
+    exact = where(n < span.warmup, (n / span.warmup) ** 2, fall) if span.warmup else fall
+    return Schedule(arguments.rate, exact=exact)
+
+
+def _rex(arguments: Arguments, floor: float) -> Schedule:
+    span = arguments.span()
+    if span.warmup > span.total:
+        raise arguments.config.error("warmup_steps", f"is longer than the run, {span.total}.")
+    arguments.recipe.note("axolotl's rex is one update ahead, and stays higher than the paper's.")
+    left = 1 - span.progress(ahead=1)
+    fall = where(n + 1 < span.total, between(floor, 1, left / (0.1 + 0.9 * left)), floor)
+    exact = where(n < span.warmup, (n + 1) / span.warmup, fall) if span.warmup else fall
+    return Schedule(arguments.rate, exact=exact)
+
+
+def _one_cycle(arguments: Arguments) -> Schedule:
+    span, options = arguments.span(), arguments.options
+    options.data.setdefault("pct_start", span.warmup / span.total)
+    options.data.update(max_lr=arguments.rate, total_steps=span.total)
+    return torch_schedulers.read_scheduler("OneCycleLR", options, arguments.recipe, by_epoch=False)

@@ -1,0 +1,138 @@
+"""espsched's own flags: in a command, a saved state, or inside another framework's config."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from espsched.convert.commands import Command
+from espsched.convert.line import Options, is_built_in, own_names, words_of
+from espsched.convert.recipe import Recipe
+from espsched.convert.section import Section, word
+from espsched.convert.shell.script import Word
+from espsched.options.settings import PAIRED
+from espsched.utils.errors import ConfigError, quoted
+from espsched.utils.names import name_of
+from espsched.utils.numbers import as_text, boolean, number
+
+_CHOOSERS = ("optim_scheduler", "schedulers")
+_FLAGS_OF_OURS = re.compile(r"(?<!\S)--(optim[-_]scheduler|schedulers)\b")
+
+
+def read(config: Section, recipe: Recipe) -> None:
+    read_plan(config, recipe)
+    if "lr" not in recipe.own:
+        config.assume("lr", 1e-3)
+    if "optim-scheduler" not in recipe.own and "lr=" not in str(recipe.own.get("schedulers")):
+        config.assume("optim_scheduler", "none")
+
+
+def find_plan(section: Section) -> Section | None:
+    """Return the mapping, or the line of flags, that chooses our schedulers, at any depth."""
+    if any(name_of(key) in _CHOOSERS and section.data[key] for key in section.data):
+        return section
+    for key, value in section.data.items():
+        line = " ".join(map(str, value)) if isinstance(value, list) else value
+        if isinstance(line, str) and (_FLAGS_OF_OURS.search(line) or _is_line(key, line)):
+            return flags_in(section, key)
+        if isinstance(value, dict) and (found := find_plan(section.section(key))):
+            return found
+    return None
+
+
+def _is_line(key: str, text: str) -> bool:
+    return key in ("schedule", "plan", "flags") and text.startswith("--")
+
+
+def flags_in(section: Section, key: str) -> Section:
+    def split(value: object) -> list[str]:
+        try:
+            return list(map(str, value)) if isinstance(value, list) else shlex.split(word(value))
+        except ValueError as error:
+            raise ConfigError(f"cannot be read as flags: {error}.") from None
+
+    words = [Word(text, 0) for text in ("espsched", *section.get(key, split))]
+    place = section.data.places.get(key, section.data.file)
+    return section.inner(key, Command(words, place, False, section.report.notes).flags)
+
+
+def read_plan(section: Section, recipe: Recipe, hosts_keys: tuple[str, ...] = ()) -> None:
+    """Take over the keys that are our flags. The others stay unread."""
+    found = {name: place for name, place in _settings(section) if name not in hosts_keys}
+    if "opt" in found:
+        found.setdefault("optim", found.pop("opt"))
+
+    def options(*names: str) -> Options:
+        values = {name: found[name][0].get(found[name][1], _value, None) for name in names}
+        return {
+            name.replace("_", "-"): _pairs(value) if name in PAIRED else value
+            for name, value in values.items()
+            if value not in (None, [])
+            # Only a group's switch means something when it is off: it overrules the plain one.
+            if value is not False
+            or any(name.endswith(f"_{on}") for on in values if values[on] is True)
+        }
+
+    groups = [
+        name_of(p.partition("=")[0]) for p in options(*found.keys() & {"group"}).get("group", ())
+    ]
+    optimizers = [n for n in ("optim", *(f"{group}_optim" for group in groups)) if n in found]
+    for name, text in options(*optimizers).items():
+        if not is_built_in(optimizer=as_text(text)):
+            recipe.lacks_optimizer(as_text(text))
+            optimizers.remove(name_of(name))
+            del found[name_of(name)]
+    choices = options(*(n for n in found if n in (*_CHOOSERS, *PAIRED, *optimizers)))
+    labels = _labels(choices, section)
+    ours = own_names(words_of(choices))
+    # A misspelt option of a chosen scheduler goes along, so that it gets the usual error.
+    recipe.own = options(*(name for name in found if name in ours or name.startswith(labels)))
+    for name in found.keys() & ours:
+        found[name][0].skip(found[name][1])
+
+
+def _settings(section: Section, path: str = "") -> Iterator[tuple[str, tuple[Section, str]]]:
+    """Yield each name with its place. A flag with a dot has been taken for a nested key."""
+    for key, value in section.data.items():
+        if getattr(value, "flags", None):
+            yield from _settings(section.section(key), f"{path}{key}_")
+        else:
+            yield name_of(path + key), (section, key)
+
+
+def _value(value: Any) -> Any:
+    items = [*value, *value.values()] if isinstance(value, dict) else value
+    for item in items if isinstance(items, list) else [items]:
+        if re.match(r"\s*-[-A-Za-z]", as_text(item)):
+            raise ConfigError(f"{quoted(item)} is a flag, where a value belongs.")
+    with suppress(ConfigError):
+        is_switch = str(value).lower() in ("true", "false")
+        return boolean(value) if is_switch else number(value)
+    return dict(value) if isinstance(value, dict) else value
+
+
+def _pairs(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [f"{name}={as_text(text)}" for name, text in value.items()]
+    return list(map(as_text, value if isinstance(value, list) else [value]))
+
+
+def _labels(choices: Options, section: Section) -> tuple[str, ...]:
+    """Return what the flags of lr's schedulers begin with. Refuse a scheduler that is not ours."""
+    texts = [pair.partition("=")[2] for pair in choices.get("schedulers", ())]
+    labels = []
+    for text in (as_text(choices.get("optim-scheduler", "none")), *texts):
+        for name, _, label in (part.strip().partition("@") for part in re.split("[,+]", text)):
+            if not is_built_in(scheduler=name) or ":" in label:
+                raise ConfigError(
+                    f"its scheduler {quoted(text)} is not built in, and what a file names is never "
+                    f"imported. If you trust it, give the flags yourself: {_line_of(section)}"
+                )
+            labels.append(name_of(f"{label or name}_"))
+    return tuple(labels)
+
+
+def _line_of(section: Section) -> str:
+    options = {key.replace("_", "-"): value for key, value in section.data.items()}
+    return shlex.join(words_of(options))[:2000]

@@ -1,0 +1,1 @@
+"""torch's own optimizers and schedulers, which several frameworks name."""

@@ -1,0 +1,90 @@
+"""timm: the `args.yaml` that train.py saves, or a file for its `--config`."""
+
+import math
+
+from espsched.convert.readers.pytorch.optimizers import betas
+from espsched.convert.readers.timm.schedulers import TYPES
+from espsched.convert.readers.timm.settings import Settings
+from espsched.convert.recipe import Recipe
+from espsched.convert.section import Section, list_of, word
+from espsched.utils.numbers import non_negative, positive, positive_count, real
+
+# A saved args.yaml has them all, whichever scheduler it names.
+_SCHEDULE_KEYS = """warmup_epochs warmup_lr warmup_prefix min_lr cooldown_epochs decay_epochs
+    decay_milestones decay_rate patience_epochs sched_on_updates lr_cycle_mul lr_cycle_decay
+    lr_cycle_limit lr_k_decay lr_decay_fn lr_stable_timescale lr_noise lr_noise_pct lr_noise_std
+    lr_base lr_base_size lr_base_scale layer_decay layer_decay_min_scale layer_decay_no_opt_scale
+    lr"""
+
+
+def read(config: Section, recipe: Recipe) -> None:
+    name = config.choice("sched", TYPES, "cosine")
+    if name != "none" and config.get("lr_noise", str, None) is not None:
+        raise config.error(
+            "lr_noise", "random noise cannot be converted. Set it to null to go without."
+        )
+    optimizer = (config.optional("opt", word) or "sgd").lower()
+    _read_optimizer(optimizer, config, recipe)
+    rate = config.get("lr", non_negative, None) or _rate_for_batch(optimizer, config, recipe)
+    recipe.schedules["lr"] = TYPES[name](Settings(config, recipe, rate, scheduled=name != "none"))
+    if "layer_decay" in config:
+        recipe.left_out(
+            "layer_decay", "it gives each layer its own multiple of the rate; see --layer-decay"
+        )
+    if config.is_on("start_epoch"):
+        recipe.left_out("start_epoch", "the line counts from epoch 0")
+    config.skip(*_SCHEDULE_KEYS.split(), "epochs")
+    for key in config.unread():
+        if key.replace("-", "_") in _SCHEDULE_KEYS.split() and config.is_on(key):
+            recipe.left_out(key, "in a file, timm reads only names with underscores")
+
+
+def _rate_for_batch(optimizer: str, config: Section, recipe: Recipe) -> float:
+    batch = config.get("batch_size", positive_count, 128)
+    batch *= config.get("grad_accum_steps", positive_count, 1)
+    if processes := config.data.processes:
+        config.data["the number of processes"] = processes
+        batch *= math.prod(config.get("the number of processes", list_of(positive_count)))
+    ratio = batch / config.get("lr_base_size", positive, 256.0)
+    rule = "sqrt" if "ada" in optimizer or "lamb" in optimizer else "linear"
+    if config.get("lr_base_scale", word, None):
+        rule = config.choice("lr_base_scale", ("linear", "sqrt"))
+    factor = "sqrt(N)" if rule == "sqrt" else "N"
+    recipe.note(
+        f"--lr comes from lr_base and the batch of all processes, {batch}."
+        if processes
+        else f"--lr comes from lr_base and the batch of one process, {batch}. "
+        f"For N processes, set lr in the file to {factor} times as much."
+    )
+    return config.get("lr_base", non_negative, 0.1) * (
+        math.sqrt(ratio) if rule == "sqrt" else ratio
+    )
+
+
+def _read_optimizer(name: str, config: Section, recipe: Recipe) -> None:
+    weight_decay = config.optional("weight_decay", non_negative, 2e-5)
+    eps = config.optional("opt_eps", non_negative)
+    if name in ("sgd", "nesterov", "momentum"):
+        momentum = config.optional("momentum", non_negative, 0.9)
+        nesterov = name != "momentum" and bool(momentum)
+        recipe.use_optimizer(
+            "sgd", True, momentum=momentum, nesterov=nesterov, weight_decay=weight_decay
+        )
+    elif name in ("adam", "adamw"):
+        pair = config.optional("opt_betas", betas) or {}
+        recipe.use_optimizer(name, True, **pair, eps=eps, weight_decay=weight_decay)
+    elif name == "rmsprop":
+        momentum = config.optional("momentum", non_negative, 0.9)
+        recipe.use_optimizer(
+            name, True, optim_alpha=0.9, momentum=momentum, eps=eps, weight_decay=weight_decay
+        )
+    elif name == "adadelta":
+        recipe.use_optimizer(name, True, rho=0.9, eps=eps or 1e-6, weight_decay=weight_decay)
+    else:
+        recipe.lacks_optimizer(name)
+    if config.switch("clip_mode", word, "norm") == "norm":
+        recipe.clip(config.optional("clip_grad", real))
+    elif "clip_grad" in config:
+        recipe.left_out("clip_grad", "it is not by the norm")
+    if config.is_on("opt_kwargs"):
+        recipe.left_out("opt_kwargs", "they go to the optimizer")

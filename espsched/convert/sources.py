@@ -1,0 +1,208 @@
+"""From what the user names (files, scripts, commands, checkpoints) to the configs to read."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from espsched.convert import checkpoints, formats
+from espsched.convert.commands import Command, training_commands
+from espsched.convert.loading import CONFIG_SUFFIXES, parse_config, skim
+from espsched.convert.section import Table
+from espsched.convert.shell.script import Script, Word
+from espsched.convert.shell.words import MARK, Variables, readable, unknown_in
+from espsched.convert.unknown_keys import drop_keys
+from espsched.utils.errors import ConfigError
+from espsched.utils.text import read_text
+from espsched.utils.yaml_nodes import MAX_BYTES
+
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".slurm", ".sbatch", ".pbs")
+_LOG_SUFFIXES = (".jsonl", ".log", ".csv", ".tsv", ".out")
+_RUN_CONFIGS = ("config.yaml", "args.yaml")
+_LOOKS_LIKE_COMMAND = re.compile(r"^--|\s-|\s\S+=|^(python\S*|axolotl|llamafactory-cli|bash) ")
+_LOOKS_LIKE_SCRIPT = re.compile(r"\A#!|^[^#:\n]*(?<!\S)--[a-z]|^(export )?\w+=", re.M)
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user can say about a source that it does not say itself.
+
+    Args:
+        ignore_keys: Keys to read the source without, in full (`model.lr`) or by their last part.
+        ignore_unknown: Go on past every unknown key that looks as if it shapes the schedule.
+        variables: Values for a script's variables; `"1"` is its first argument.
+        script_defaults: Take `${LR:-3e-4}` for 3e-4, where the script does not set `LR`.
+        command: Which of a script's training commands to convert, counted from 1.
+    """
+
+    ignore_keys: Sequence[str] = ()
+    ignore_unknown: bool = False
+    variables: Mapping[str, str] = field(default_factory=dict)
+    script_defaults: bool = False
+    command: int | None = None
+
+
+Candidate = tuple[int, Callable[[list[str]], Table]]
+"""The line of a script's command, and what makes its config and adds to a list of notes."""
+
+
+def candidates_in(source: str, hints: Hints) -> list[Candidate]:
+    """Return the one config of a source, or one for each training command of a script."""
+    if not os.path.lexists(source) and _LOOKS_LIKE_COMMAND.search(source):
+        return _commands(source, None, hints)
+    if os.path.isdir(source) or checkpoints.is_pickled(source):
+        return [(0, partial(_from_run, source, hints))]
+    if (suffix := Path(source).suffix.lower()) in _LOG_SUFFIXES or "tfevents" in source:
+        raise ConfigError(f"{source}: is a log. `espsched infer {source}` finds the flags from it.")
+    text = read_text(source, MAX_BYTES)
+    is_config = suffix in (*CONFIG_SUFFIXES, ".py") or text.lstrip().startswith(("{", "["))
+    if suffix in _SCRIPT_SUFFIXES or (not is_config and _LOOKS_LIKE_SCRIPT.search(text)):
+        return _commands(text, source, hints)
+    return [(0, lambda notes: _from_file(source, text, hints, notes))]
+
+
+def name_of_source(source: str) -> str:
+    return source if os.path.lexists(source) else "the command"
+
+
+def _config(path: str, text: str | None = None) -> Table:
+    text = read_text(path, MAX_BYTES) if text is None else text
+    marks = skim(text)
+    try:
+        data = parse_config(text, path)
+    except ConfigError:
+        # Another tool's syntax is the likelier cause, and the more useful one to name.
+        formats.refuse_other_tools(marks, path)
+        raise
+    formats.refuse_other_tools({mark for mark in marks if mark.startswith("!")}, path)
+    return data
+
+
+def _from_file(path: str, text: str, hints: Hints, notes: list[str]) -> Table:
+    data = _config(path, text)
+    if checkpoints.states_in(data):
+        return _from_words(checkpoints.plan_words(data, path, notes), path)
+    if list(formats.formats_marked(formats.marks_in(data))) == ["espsched"]:
+        raise ConfigError(f"{path}: is an espsched config already; give it to --config.")
+    return _with_deepspeed(data, _Finder(path, {}), hints, notes)
+
+
+def _from_run(path: str, hints: Hints, notes: list[str]) -> Table:
+    configs = list(filter(os.path.isfile, (os.path.join(path, name) for name in _RUN_CONFIGS)))
+    # `espsched train` writes its config at every start, so no checkpoint's plan is newer.
+    if configs and "optim_scheduler" in skim(read_text(configs[0], MAX_BYTES)):
+        return _config(configs[0])
+    try:
+        file, saved = checkpoints.latest(path, notes)
+    except checkpoints.NoState:
+        if not configs:
+            raise
+        notes.append(f"the plan is that of {configs[0]}.")
+        return _with_deepspeed(_config(configs[0]), _Finder(configs[0], {}), hints, notes)
+    return _from_words(checkpoints.plan_words(saved, file, notes), file)
+
+
+def _from_words(words: list[str], file: str) -> Table:
+    return Command([Word(text, 0) for text in ("espsched", *words)], file, False, []).flags
+
+
+def _commands(text: str, path: str | None, hints: Hints) -> list[Candidate]:
+    name = path or "the command"
+    # A recipe may be saved with its stage set past the training: then try every branch.
+    for decides in (True, False):
+        variables = Variables(hints.variables, hints.script_defaults)
+        script = Script(text.replace("\xa0", " ").rstrip("\x1a"), name, variables, decides)
+        if commands := training_commands([words for words in script.commands if words]):
+            break
+    if path is None and not commands:
+        commands = script.commands[-1:]
+    if not commands:
+        raise ConfigError(
+            f"{name}: states nothing of the schedule: it runs no command with a flag for that, or "
+            "with a config. If it starts another script, give that one."
+        )
+
+    def config_of(words: list[Word], notes: list[str]) -> Table:
+        notes += script.notes
+        command, finder = Command(words, name, path is not None, notes), _Finder(path, script.files)
+        drop_noted(command.flags, hints, notes)
+        formats.refuse_other_tools(formats.marks_in(command.flags), name)
+        data = Table(name)
+        for file, place in list(command.configs()):
+            data.overlay(finder.load(file) or _refuse_missing(file, place))
+        data.overlay(command.flags)
+        return _with_deepspeed(data, finder, hints, notes)
+
+    if hints.command is None:
+        _refuse_cut_command(commands, script.commands, name)
+    return [(words[0].line, partial(config_of, words)) for words in commands]
+
+
+def _refuse_cut_command(commands: list[list[Word]], every: list[list[Word]], name: str) -> None:
+    for words in commands:
+        if words[0].text.lstrip().startswith("--") and words in every[1:]:
+            raise ConfigError(
+                f"{name}:{words[0].line}: {readable(words[0].text).strip()} starts a command of "
+                "its own, so the trainer never gets it: a comment, an empty line or a space after "
+                "a backslash has ended the command above. Mend that, or take the command as it "
+                "stands with --command 1."
+            )
+
+
+def _refuse_missing(file: str, place: str) -> Table:
+    cause = "is not plain text" if unknown_in(file) else "is not found from here or from the script"
+    raise ConfigError(
+        f"{place}: the command takes settings from {readable(file)}, which {cause}. Convert that "
+        "file, or run convert where the script runs."
+    )
+
+
+def drop_noted(data: Table, hints: Hints, notes: list[str]) -> None:
+    if dropped := drop_keys(data, hints.ignore_keys):
+        notes.append(f"ignored, as asked: {', '.join(dropped)}.")
+
+
+class _Finder:
+    """Finds a file that a script or config names: among those it writes, here, or above it."""
+
+    def __init__(self, origin: str | None, written: dict[str, str]) -> None:
+        self.folders = [Path(), *(Path(origin).absolute().parents if origin else ())]
+        self.written = written
+
+    def load(self, path: str) -> Table | None:
+        if path in self.written:
+            # A bare word in JSON would take the rest of its line along.
+            text = re.sub(f'(?<=":) *({MARK}\\w*{MARK})', r' "\1"', self.written[path])
+            return _config(readable(path), text)
+        if unknown_in(path):
+            return None
+        found = (folder / os.path.expanduser(path) for folder in self.folders)
+        return next((_config(str(file)) for file in found if os.path.isfile(file)), None)
+
+
+def _with_deepspeed(data: Table, finder: _Finder, hints: Hints, notes: list[str]) -> Table:
+    """Put the DeepSpeed config that transformers' arguments name in the place of its name."""
+    drop_noted(data, hints, notes)
+    path = data.get("deepspeed")
+    if isinstance(path, str) and (found := finder.load(path)):
+        data["deepspeed"] = found
+    return data
+
+
+def combined(tables: list[Table]) -> Table:
+    """Lay later sources over earlier ones. A DeepSpeed config goes with the others' arguments."""
+    is_deepspeed = [
+        "deepspeed" in formats.formats_marked(marks := formats.marks_in(table))
+        or bool(marks & {"scheduler.params", "optimizer.params"})
+        for table in tables
+    ]
+    if all(is_deepspeed):
+        is_deepspeed = [False] * len(tables)
+    first, *others = [t for t, is_it in zip(tables, is_deepspeed, strict=True) if not is_it]
+    for table in others:
+        first.overlay(table)
+    for table in (t for t, is_it in zip(tables, is_deepspeed, strict=True) if is_it):
+        first["deepspeed"] = table
+    return first

@@ -1,0 +1,121 @@
+"""ESPnet2's rows: the mean, over a range of batches, of the rate after each step in it."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from espsched.logs.by_step import LESS_SKIPPED, skipped_before
+from espsched.logs.columns import Role, columns_for
+from espsched.logs.log import Series
+from espsched.logs.loggers import Meaning
+from espsched.logs.places import Given, Places, Reading, Spread, UnknownEpoch
+from espsched.logs.table import PRESENT, Table
+
+_UNKNOWN_ACCUMULATION = " Only its rates say so; its config.yaml beside it would tell accum_grad."
+_ACCUMULATIONS = sorted(range(1, 65), key=lambda count: (count.bit_count() > 1, count))
+
+
+@dataclass(frozen=True)
+class _Ranges:
+    """Epochs and batches count from 1."""
+
+    epochs: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+
+
+def stated_accumulation(table: Table) -> int | None:
+    """Return `accum_grad`, from the command in the log or the config.yaml of its experiment."""
+    path = Path(table.path).absolute()
+    folders = [path.parent, *(p.parent for p in path.parents[:2] if p.name == "tensorboard")]
+    for config in (folder / "config.yaml" for folder in folders):
+        if table.stated.accumulation is None and config.is_file():
+            with config.open("rb") as file:
+                if match := re.search(rb"^accum_grad: ([1-9]\d{0,5})\b", file.read(2**20), re.M):
+                    return int(match[1])
+    return table.stated.accumulation
+
+
+def batches_per_epoch(table: Table) -> int | None:
+    """The events have a scalar `iter_epoch` at the last batch of each epoch."""
+    for name in columns_for(Role.EPOCH_END, table.columns):
+        rows = np.flatnonzero(table.columns[name].states == PRESENT)
+        if len(rows) and "step" in table.columns and table.columns[name].values[rows[0]] >= 1:
+            return int(table.columns["step"].values[rows[0]] // table.columns[name].values[rows[0]])
+    return table.stated.batches_per_epoch
+
+
+def _ranges(series: Series, batches: int | None) -> _Ranges:
+    steps = series.steps
+    if first := series.name_for(Role.FIRST_BATCH):
+        epochs = series.counts(series.name_for(Role.EPOCH) or first, "an epoch")
+        return _Ranges(epochs, series.counts(first, "a batch"), steps)
+    # Events and W&B count batches from the start of the run.
+    epochs, last = np.divmod(np.maximum(steps, 1) - 1, batches or 2**62)
+    last += 1
+    strides = np.diff(steps)[(np.diff(epochs) == 0) & (np.diff(steps) > 0)]
+    stride = int(np.median(strides)) if len(strides) else int(last[0])
+    # The mean over a whole epoch comes at its last batch, after any other row of that step.
+    is_summary = (last == batches) & np.append(np.diff(steps) != 0, True)
+    return _Ranges(epochs + 1, np.where(is_summary, 1, np.maximum(last - stride + 1, 1)), last)
+
+
+def readings_by_batch(series: Series, given: Given) -> list[Reading]:
+    table, length = series.log.table, given.run.steps_per_epoch
+    batches = batches_per_epoch(table)
+    ranges = _ranges(series, batches)
+    if not (length or batches) and ranges.epochs.max() > 1:
+        raise UnknownEpoch(series, int(ranges.last.max()) // (stated_accumulation(table) or 1))
+    accumulations = _accumulations(series, ranges, batches, length)
+
+    def places(accumulation: int, less_skipped: bool, series: Series) -> Places:
+        rows = _ranges(series, batches)
+        before = (rows.epochs - 1) * (batches // accumulation if batches else length or 0)
+        last = before + rows.last // accumulation
+        first = np.minimum(before - (-rows.first // accumulation), last)
+        skipped = skipped_before(series) if less_skipped else None
+        if skipped is None:
+            return Places(first, last, Spread.MEAN)
+        within = np.diff(skipped, prepend=0)
+        last = np.maximum(last - skipped, 0)
+        return Places(np.clip(first - skipped + within, 0, last), last, Spread.MEAN, 1 + within)
+
+    def label(series: Series, row: int) -> str:
+        rows = _ranges(series, batches)
+        return f"epoch {rows.epochs[row]}, batches {rows.first[row]} to {rows.last[row]}"
+
+    return [
+        Reading(
+            "holds means over ranges of batches, as ESPnet2 writes them; an update is "
+            + "taken to be " * (len(accumulations) > 1)
+            + f"{accumulation} batch{'es' * (accumulation > 1)}."
+            + _UNKNOWN_ACCUMULATION * (len(accumulations) > 1)
+            + LESS_SKIPPED * less_skipped,
+            partial(places, accumulation, less_skipped),
+            label,
+            Meaning.MEAN,
+        )
+        for accumulation in accumulations
+        for less_skipped in ((False,) if skipped_before(series) is None else (True, False))
+    ]
+
+
+def _accumulations(
+    series: Series, ranges: _Ranges, batches: int | None, length: int | None
+) -> list[int]:
+    """Return the numbers of batches in an update that agree with all that is known."""
+    if stated := stated_accumulation(series.log.table):
+        return [stated]
+    if length and batches:
+        return [max(1, round(batches / length))]
+    if not length or not series.name_for(Role.FIRST_BATCH):
+        return _ACCUMULATIONS
+    least = int(ranges.last.max())
+    # An epoch that has ended was less than one more range longer.
+    has_ended = ranges.epochs.max() > ranges.epochs.min()
+    most = least + int((ranges.last - ranges.first).max()) if has_ended else 2**62
+    fitting = [n for n in _ACCUMULATIONS if n * length <= most and n * (length + 1) > least]
+    return fitting or [max(1, round(least / length))]

@@ -1,0 +1,217 @@
+"""Rows that are placed by their epoch: a whole one, an iteration in it, or the epochs done."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from espsched.logs.by_step import conventions, places_of, readings_by_step
+from espsched.logs.columns import KERAS_BAR, PROGRESS_BAR
+from espsched.logs.digits import measure
+from espsched.logs.log import Series
+from espsched.logs.loggers import Meaning
+from espsched.logs.places import Given, Places, Reading, Spread, UnknownEpoch, described
+from espsched.utils.formatting import counted, first_few
+
+_MEANING_TEXTS = {
+    Meaning.USED: "its last update's value",
+    Meaning.NEXT: "the value of the update that follows it",
+    Meaning.MEAN: "the mean over its updates",
+    Meaning.FIRST: "its first update's value",
+}
+_MOST_STRIDES = 2000
+
+
+def epoch_length(series: Series, name: str, given: Given) -> int | None:
+    """Return the updates in an epoch, by the flags, or by the run's length and its epochs."""
+    length, epochs = given.run.max_steps, series.total_of(name) or series.log.table.stated.epochs
+    if given.run.steps_per_epoch or not (length and epochs) or length % epochs:
+        return given.run.steps_per_epoch
+    return int(length // epochs)
+
+
+def _first_epochs(series: Series, name: str, length: int, given: Given) -> list[int]:
+    """Return what the first epoch may be called."""
+    epochs, logger = series.counts(name, "an epoch"), series.log.logger
+    if epochs.min() <= 1:
+        return [int(epochs.min())]
+    if logger and logger.first_epoch is not None:
+        return [logger.first_epoch]
+    planned = math.ceil((given.run.max_steps or 0) / length)
+    return [1] if epochs.max() == planned else [0, 1]
+
+
+def readings_by_epoch(series: Series, name: str, given: Given) -> list[Reading]:
+    """A row for each epoch."""
+    logger = series.log.logger
+    length = epoch_length(series, name, given) or series.total_of(KERAS_BAR)
+    if not length:
+        raise UnknownEpoch(series, 1)
+
+    def places(first_epoch: int, meaning: Meaning, series: Series) -> Places:
+        first = (series.counts(name, "an epoch") - first_epoch) * length
+        if meaning is Meaning.MEAN:
+            return Places(first, first + length - 1, Spread.MEAN)
+        return Places.at(first + {Meaning.FIRST: 0, Meaning.USED: length - 1}.get(meaning, length))
+
+    def label(series: Series, row: int) -> str:
+        return f"epoch {series.counts(name, 'an epoch')[row]}"
+
+    # A script may log any of these.
+    usual = (Meaning.USED, Meaning.FIRST, Meaning.MEAN, Meaning.NEXT)
+    meanings = logger.meanings if logger else usual
+    firsts = _first_epochs(series, name, length, given)
+    return [
+        Reading(
+            f"has a row for each epoch of {counted(length, 'update')}, counted from {first}. "
+            f"Each is taken to hold {_MEANING_TEXTS[meaning]}.",
+            partial(places, first, meaning),
+            label,
+            meaning,
+            by_update_only=meaning is Meaning.NEXT and logger is not None and not given.meaning,
+        )
+        for first in (firsts if given.count_from is None else [given.count_from])
+        for meaning in ([given.meaning] if given.meaning else meanings)
+    ]
+
+
+def restarts_each_epoch(series: Series, name: str, steps_per_epoch: int | None) -> bool:
+    """Whether the step is an iteration within its epoch."""
+    epochs = series.beside(name)
+    if epochs is None or not series.step_name or (epochs % 1).any():
+        return False
+    steps = series.log.table.columns[series.step_name].values[series.rows]
+    changes = np.flatnonzero(epochs[1:] > epochs[:-1])
+    if len(changes):
+        return bool((steps[changes + 1] < steps[changes]).mean() > 0.5)
+    if series.step_name.lower().startswith("batch"):
+        return True
+    length = steps_per_epoch or series.total_of(series.step_name) or 0
+    return bool(steps.min() < (epochs[0] - 1) * length / 2)
+
+
+def readings_within_epochs(series: Series, name: str, given: Given) -> list[Reading]:
+    """Rows with an epoch, and an iteration that starts again in each."""
+    steps, epochs = series.steps, series.counts(name, "an epoch")
+    batches = series.total_of(series.step_name) or _length_if_all_are_logged(steps, epochs)
+    length = epoch_length(series, name, given) or batches
+    if not length and epochs.max() > min(1, epochs.min()):
+        raise UnknownEpoch(series, int(steps.max()) + (steps.min() == 0))
+    length = length or int(steps.max()) + 1
+    per_update = _batches_per_update(batches, int(steps.max()), length)
+
+    def places(first_epoch: int, first_step: int, meaning: Meaning, series: Series) -> Places:
+        within = np.floor((series.steps - first_step) / per_update).astype(np.int64)
+        before = (series.counts(name, "an epoch") - first_epoch) * length
+        return places_of(before + np.minimum(within, length - 1), meaning)
+
+    def label(series: Series, row: int) -> str:
+        return f"epoch {series.counts(name, 'an epoch')[row]}, iteration {series.steps[row]}"
+
+    ways = conventions(series, steps, batches or length, given)
+    is_choice = len({meaning for _, meaning, _ in ways}) > 1
+    accumulated = f" of {per_update:g} iterations each" * (per_update != 1)
+    return [
+        Reading(
+            f"counts epochs from {first_epoch} and their iterations from {first_step}; an epoch "
+            f"is taken to be {counted(length, 'update')}{accumulated}."
+            + described(meaning, series, is_choice),
+            partial(places, first_epoch, first_step, meaning),
+            label,
+            meaning,
+        )
+        for first_epoch in _first_epochs(series, name, length, given)
+        for (first_step, _), meaning, _ in ways
+    ]
+
+
+def _length_if_all_are_logged(steps: np.ndarray, epochs: np.ndarray) -> int | None:
+    is_dense = (np.diff(steps)[np.diff(epochs) == 0] == 1).all() and steps.min() <= 1
+    return int(np.ptp(steps)) + 1 if is_dense and np.ptp(epochs) else None
+
+
+def _batches_per_update(batches: int | None, last_logged: int, length: int) -> float:
+    if not batches:
+        return max(1, math.ceil(last_logged / (length + 1)))
+    whole = max(1, round(batches / length))
+    return whole if abs(batches / whole - length) < 1 or batches < length else batches / length
+
+
+def readings_by_epochs_done(series: Series, name: str, given: Given) -> list[Reading]:
+    """Rows with no step, but the epochs done, rounded: as transformers prints them."""
+    epochs = series.numbers(name, "a number of epochs")
+    digits = measure(series.log.table.columns[name].texts)
+    rounding = digits.rounding(epochs) if not digits.look_round else 0.005
+    rounding = np.minimum(rounding, np.maximum(0.005, epochs / 2000)) + 1e-9
+    low, high = np.maximum(epochs - rounding, 0), epochs + rounding
+    if bar_counts_updates(series, low, high):
+        remark = " They are those of its progress bar."
+        return readings_by_step(series, given, lambda s: s.counts(PROGRESS_BAR, "a step"), remark)
+    stated = series.log.table.stated
+    length: float | None = given.run.steps_per_epoch
+    if not length and given.run.max_steps and stated.epochs:
+        length = given.run.max_steps / stated.epochs
+    if not length:
+        raise UnknownEpoch(series, 100)
+    # Under accumulation, an epoch's last update may be short, or be carried into the next.
+    for drift in (0, 1 + np.floor(epochs)):
+        first, last = np.ceil(low * length - drift), np.floor(high * length + drift)
+        strides = list(_regular_steps(first, last))
+        if 0 < len(strides) <= 3:
+            return [reading for steps in strides for reading in _by_stride(series, given, steps)]
+        if strides:
+            break
+
+    def places(other: Series) -> Places:
+        rows = series.rows_before(other)
+        earliest = np.maximum(np.floor(low * length) - 2, 0).astype(np.int64)
+        return Places(earliest[rows], np.ceil(high * length).astype(np.int64)[rows] + 1, Spread.ANY)
+
+    def label(other: Series, row: int) -> str:
+        return f"epoch {epochs[series.rows_before(other)[row]]:g}"
+
+    description = (
+        "has no steps, only rounded epochs. Each row is taken to be from any update that its "
+        f"epoch allows, at {length:g} updates an epoch."
+    )
+    return [Reading(description, places, label)]
+
+
+def bar_counts_updates(series: Series, low: np.ndarray, high: np.ndarray) -> bool:
+    """Whether the progress bar above each row agrees with its epoch. Buffered output may not."""
+    steps = series.beside(PROGRESS_BAR)
+    if steps is None or not steps.all() or (np.diff(steps) == 0).any():
+        return False
+    slack = 1 + np.floor(high)
+    return bool((low / (steps + slack)).max() <= (high / np.maximum(steps - slack, 1e-9)).min())
+
+
+def _regular_steps(first: np.ndarray, last: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the steps of each logging interval that puts all rows within their ranges."""
+    for leading in (0, 1):  # logging_first_step adds a row for step 1.
+        count = len(first) - leading
+        if count < 1 or (leading and first[0] > 1):
+            continue
+        gaps = max(1, count - 1)
+        shortest = max(1, math.ceil((first[-1] - last[leading]) / gaps)) if count > 1 else first[-1]
+        longest = (last[-1] - first[leading]) // gaps if count > 1 else last[-1]
+        found = []
+        for stride in range(max(1, int(shortest)), int(min(longest, shortest + _MOST_STRIDES)) + 1):
+            later = stride * np.arange(count)
+            least = max(1, math.ceil((first[leading:] - later).max() / stride))
+            most = (last[leading:] - later).min() // stride
+            if least <= most and (not leading or (least == 1 and stride > 1)):
+                found += [(n * stride, stride) for n in range(least, int(most) + 1)[:4]]
+        # A log that can begin with the run does so.
+        from_start = [(start, stride) for start, stride in found if start == stride]
+        for start, stride in from_start or found:
+            yield np.concatenate([[1] * leading, start + stride * np.arange(count)]).astype(
+                np.int64
+            )
+
+
+def _by_stride(series: Series, given: Given, steps: np.ndarray) -> list[Reading]:
+    listed = first_few(steps.tolist(), 3)
+    remark = f" By its epochs, they are {listed}" + "." * (len(steps) <= 3)
+    return readings_by_step(series, given, lambda s: steps[series.rows_before(s)], remark)

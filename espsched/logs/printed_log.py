@@ -1,0 +1,263 @@
+"""What a training prints: named numbers in lines, among banners, warnings and progress bars."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from espsched.logs.columns import (
+    KERAS_BAR,
+    PROGRESS_BAR,
+    Role,
+    is_loss,
+    loss_column,
+    role_of,
+    total_of,
+)
+from espsched.logs.printed_line import NUMBER, names_of, rank_in
+from espsched.logs.table import PRESENT, Format, Table, Wanted
+
+PRINTED_DICT = "printed_dict"
+SMOOTHED = "smoothed"
+"""`lr: 0.0009 (0.0005)` is the median of the last iterations, and then the epoch's mean."""
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_BAR_END = re.compile(r"(?<=it/s\]|s/it\])")
+_BAR = re.compile(r"\| *(\d+)/(\d+) \[")
+_LONGEST_LINE = 20_000
+_NO_PLACE = -2  # The kind of a line that says nowhere where it is; 0 is one without a rate.
+_SKIPPED = re.compile(r"Skipping updating the model|OVERFLOW! Rank 0 Skipping step")
+_STATEMENTS = {
+    "max_steps": re.compile(r"Total optimization steps = ([\d,]+)"),
+    "epochs": re.compile(r"Num Epochs = ([\d,]+)|\d/(\d+)epoch started"),
+    "batches_per_epoch": re.compile(r"\[train\] mini-batch sizes summary: N-batch=(\d+)"),
+    "accumulation": re.compile(r"--accum[_-]grad[ =](\d+)"),
+}
+_MMENGINE = re.compile(r" - (?:\S*mmengine\S*|mm[a-z3]+) - \S*INFO\S* - (?:Epoch|Iter)")
+# These come after the banner, and replace what it stated.
+_EPOCH_RESULTS = re.compile(r"(\d+)epoch results: \[train\][^\[]*?total_count=(\d+)")
+_LAST_EPOCH = re.compile(r"'train_runtime'.*'epoch': '?(\d+\.?\d*)")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What all lines with the same texts between their numbers have in common."""
+
+    names: tuple[str, ...]
+    fields: tuple[tuple[str, int], ...]  # those that are kept, and their index in the cut line
+    rates: tuple[str, ...]
+    steps: tuple[str, ...]
+    epoch: str | None
+    rank: str | None
+    marks: frozenset[str]
+    has_values: bool
+
+
+def _layout_of(texts: tuple[str, ...], wanted: Wanted) -> _Layout:
+    named = {name: 2 * at + 1 for at, name in enumerate(names_of(texts)) if name}
+    places = [name for name in named if wanted.is_place(name)]
+    epochs = [name for name in places if role_of(name) is Role.EPOCH]
+    fields = tuple((name, at) for name, at in named.items() if wanted.keep(name))
+    # "rate" and "value" are last resorts for a table's column, and mean other things in a line.
+    rates = [
+        name for name in named if wanted.is_rate(name) and name.lower() not in ("rate", "value")
+    ]
+    marks = {
+        PRINTED_DICT: any("{'" in text for text in texts),
+        SMOOTHED: any(texts[named[name] // 2 + 1] == " (" for name in rates),
+    }
+    return _Layout(
+        tuple(named),
+        fields,
+        tuple(rates),
+        tuple(name for name in places if name not in epochs),
+        epochs[0] if epochs else None,
+        rank_in(texts[0]),
+        frozenset(mark for mark, is_there in marks.items() if is_there),
+        has_values=any(not wanted.is_count(name) and name not in places for name, _ in fields),
+    )
+
+
+def _lines_of(block: str, first: int) -> Iterator[tuple[int, str]]:
+    """Yield each line with its number. A progress bar draws many lines in one."""
+    for number, line in enumerate(_COLOUR.sub("", block).split("\n"), first):
+        if "\r" in line or "\b" in line or "it/s]" in line or "s/it]" in line:
+            drawn = _BAR_END.sub("\r", line).replace("\b", "\r").split("\r")
+            yield from ((number, part[:_LONGEST_LINE]) for part in drawn if part.strip())
+        elif line:
+            yield number, line[:_LONGEST_LINE]
+
+
+def looks_printed(head: str, wanted: Wanted) -> bool:
+    """Whether several of the first lines name a place and a rate, as no line of a table does."""
+    lines = (line for _, line in _lines_of(head, 1) if re.search(r"[a-z] ?['\"]?[:= ]", line, re.I))
+    found = 0
+    for _, line in zip(range(5000), lines, strict=False):
+        layout = _layout_of(tuple(NUMBER.split(line)[::2]), wanted)
+        found += bool(layout.rates and (layout.steps or layout.epoch))
+        if found == 2:
+            return True
+    return False
+
+
+def read_printed(blocks: Iterator[str], table: Table) -> None:
+    table.format = Format.PRINTED
+    reader, first = _Reader(table), 1
+    for block in blocks:
+        _take_statements(block, table)
+        reader.add(block, first)
+        first += block.count("\n")
+    reader.keep_main_kind()
+
+
+def _take_statements(block: str, table: Table) -> None:
+    stated = table.stated
+    if len(table) < 1000 and _MMENGINE.search(block):
+        table.marks.add("mmengine_prefix")
+    for name, pattern in _STATEMENTS.items():
+        if getattr(stated, name) is None and (match := pattern.search(block)):
+            setattr(stated, name, int(match[match.lastindex or 1].replace(",", "")[:15]) or None)
+    if "epoch results" in block and (match := _EPOCH_RESULTS.search(block)):
+        stated.batches_per_epoch = int(match[2][:15]) // max(1, int(match[1][:15])) or None
+    if "train_runtime" in block and (match := _LAST_EPOCH.search(block)):
+        stated.epochs = float(match[1]) or None
+
+
+class _Reader:
+    """Makes a row of each line with a value. A line without a place takes that of one above."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.layout_of = lru_cache(maxsize=2048)(lambda texts: _layout_of(texts, table.wanted))
+        self.kinds: dict[tuple[bool, tuple[str, ...]], int] = {}
+        self.rows_of_kind: Counter[int] = Counter()
+        self.row_kinds: list[np.ndarray] = []
+        self.layouts: dict[int, _Layout] = {}
+        self.above: dict[Role, dict[str, str]] = {Role.STEP: {}, Role.EPOCH: {}}
+        self.last_bar, self.last_cell, self.skipped = "", "", 0
+
+    def add(self, block: str, first: int) -> None:
+        records, numbers, kinds = [], [], []
+        may_skip = "Skipping" in block
+        unfinished = first + block.count("\n")
+        for number, line in _lines_of(block, first):
+            if line.endswith(("it/s]", "s/it]")):
+                self.last_bar = line
+                continue
+            if may_skip and _SKIPPED.search(line):
+                self.skipped += 1
+            parts = NUMBER.split(line)
+            layout = self.layout_of(tuple(parts[::2]))
+            record = {name: parts[at] for name, at in layout.fields}
+            if layout.has_values:
+                if number == unfinished and self._is_cut(layout, parts, number):
+                    continue
+                kinds.append(self._complete(record, layout))
+                records.append(record)
+                numbers.append(number)
+                self.last_cell = parts[-2] if layout.rates else self.last_cell
+            elif len(self.table.names) < 100 and (layout.steps or layout.epoch):
+                self.table.names.update(dict.fromkeys(layout.names))
+            if not layout.rates:
+                self._remember(record, layout)
+        self.table.add_records(records, numbers)
+        self.row_kinds.append(np.array(kinds, np.int16))
+        self.rows_of_kind.update(kinds)
+
+    def _is_cut(self, layout: _Layout, parts: list[str], number: int) -> bool:
+        """Look at a last line that has no line end. Return whether it is of no use."""
+        if not layout.rates or layout.fields[-1][1] != len(parts) - 2:
+            return False
+        if parts[-1].lower() in ("e", "e-", "e+"):
+            self.table.note_cut(number)
+            return True
+        self.table.may_be_cut = not parts[-1] and parts[-2] != self.last_cell
+        return False
+
+    def _remember(self, record: dict[str, str], layout: _Layout) -> None:
+        """Keep the place of a line such as `Epoch 3/10` for the lines below it."""
+        for role, names in ((Role.EPOCH, [layout.epoch]), (Role.STEP, layout.steps)):
+            if names and (name := names[0]) and not name.lower().endswith("s"):
+                self.above[role] = {n: record[n] for n in (name, total_of(name)) if n in record}
+                if role is Role.EPOCH:
+                    self.above[Role.STEP], self.last_bar = {}, ""
+
+    def _complete(self, record: dict[str, Any], layout: _Layout) -> int:
+        """Add what the lines above say of the row's place. Return the number of its kind."""
+        if layout.rank:
+            record["rank"] = layout.rank
+        if not layout.rates:
+            return 0 if layout.steps or layout.epoch else _NO_PLACE
+        if self.skipped:
+            record["skipped updates"] = self.skipped
+        has_place = bool(layout.steps or layout.epoch)
+        if (
+            not layout.steps
+            and PRINTED_DICT in layout.marks
+            and (bar := _BAR.search(self.last_bar))
+        ):
+            record[PROGRESS_BAR], record[total_of(PROGRESS_BAR)] = bar.groups()
+        elif not has_place:
+            record.update(self.above[Role.STEP])
+        if not layout.epoch:
+            record.update(self.above[Role.EPOCH])
+        if not has_place and not any(self.above.values()) and PROGRESS_BAR not in record:
+            return _NO_PLACE
+        key = (
+            has_place or total_of(KERAS_BAR) in record,
+            (*layout.rates[:1], *layout.steps, layout.epoch or ""),
+        )
+        kind = self.kinds.get(key)
+        if kind is None:
+            kind = self.kinds[key] = min(len(self.kinds) + 1, 2**15 - 1)
+            self.layouts[kind] = layout
+        return kind
+
+    def keep_main_kind(self) -> None:
+        """Take the rates from one kind of line: banners and summaries name a rate too."""
+        table, counts = self.table, self.rows_of_kind
+        kinds = np.concatenate(self.row_kinds)
+        usable = [
+            (has_place and counts[kind] > 1, counts[kind], self._is_progress(kind), -kind)
+            for (has_place, _), kind in self.kinds.items()
+            if self._moves(kinds == kind) or (has_place and self._is_progress(kind))
+        ]
+        main = -max(usable)[-1] if usable else -1
+        if main in self.layouts:
+            # Other lines may be another logger's, as DeepSpeed's are among transformers'.
+            names = self.layouts[main].names
+            table.names = dict.fromkeys([*names, *filter(table.wanted.keep, table.names)])
+            # A summary's loss in training is the mean of those that came before it.
+            if (loss := loss_column(table.columns, validation=False)) in names:
+                table.leave_out((kinds > 0) & (kinds != main), [loss])
+            table.marks |= self.layouts[main].marks
+        rates = [name for name in table.columns if table.wanted.is_rate(name)]
+        table.leave_out(kinds != main, rates)
+        keys = [
+            n for n in table.columns if not (table.wanted.is_count(n) or role_of(n) or is_loss(n))
+        ]
+        table.leave_out((kinds != main) & (kinds != 0), keys)
+        if main in self.layouts and PROGRESS_BAR in self.layouts[main].steps:
+            self._keep_last_drawn(np.flatnonzero(kinds == main), rates)
+        for name in rates:
+            if not (table.columns[name].states == PRESENT).any():
+                del table.columns[name], table.names[name]
+
+    def _moves(self, rows: np.ndarray) -> bool:
+        table = self.table
+        places = (table.columns[name] for name in table.columns if table.wanted.is_place(name))
+        return any(np.ptp(column.values[rows]) > 0 for column in places)
+
+    def _is_progress(self, kind: int) -> bool:
+        """Tell a single line of progress from one of settings."""
+        names = [name.lower() for name in self.layouts[kind].names]
+        return "loss" in " ".join(names) and not {"epochs", "steps", "seed"} & set(names)
+
+    def _keep_last_drawn(self, rows: np.ndarray, rates: list[str]) -> None:
+        """A bar is drawn when its count moves, with the old values, and again with the new."""
+        counts = self.table.columns[PROGRESS_BAR].values[rows]
+        self.table.leave_out(rows[:-1][counts[:-1] == counts[1:]], rates)

@@ -1,0 +1,124 @@
+"""The ways in which a log's rows may be meant, and what the log says of its run."""
+
+from pathlib import Path
+
+import numpy as np
+
+from espsched.logs import by_batch, by_epoch
+from espsched.logs.by_step import readings_by_step
+from espsched.logs.columns import KERAS_BAR, PROGRESS_BAR, Role
+from espsched.logs.events import is_event_file
+from espsched.logs.files import log_files
+from espsched.logs.log import Series, read_log
+from espsched.logs.loggers import Meaning
+from espsched.logs.places import Given, Places, Reading, Spread, UnknownEpoch
+from espsched.logs.printed_log import SMOOTHED
+from espsched.logs.table import Format
+from espsched.utils.errors import ConfigError
+from espsched.utils.units import Run
+
+_SMOOTHING_WINDOW = 20
+
+
+def readings_of(rates: Series, given: Given) -> list[Reading]:
+    """Return each ordinary way to read the log, the likeliest first.
+
+    Raises:
+        ConfigError: The rows have no usable place; `UnknownEpoch` if it needs an epoch's length.
+    """
+    readings = _readings_by_place(rates, given)
+    if SMOOTHED in rates.log.table.marks and readings[0].meaning is not Meaning.MEAN:
+        readings.append(_as_smoothed(readings[0]))
+    return readings
+
+
+def _as_smoothed(reading: Reading) -> Reading:
+    def places(series: Series) -> Places:
+        updates = reading.places(series).last
+        return Places(np.maximum(updates - _SMOOTHING_WINDOW, 0), updates + 1, Spread.ANY)
+
+    description = (
+        f"prints smoothed values; each is taken to be one of its last {_SMOOTHING_WINDOW} updates'."
+    )
+    return Reading(description, places, reading.label)
+
+
+def _readings_by_place(rates: Series, given: Given) -> list[Reading]:
+    log, step = rates.log, rates.step_name
+    logger, epoch = log.logger, rates.name_for(Role.EPOCH)
+    if not log.step_column:
+        if logger and logger.counts_batches and step:
+            return by_batch.readings_by_batch(rates, given)
+        if epoch and step in (None, PROGRESS_BAR) and _counts_epochs_done(rates, epoch):
+            return by_epoch.readings_by_epochs_done(rates, epoch, given)
+        if epoch and not step:
+            return by_epoch.readings_by_epoch(rates, epoch, given)
+        if epoch and by_epoch.restarts_each_epoch(rates, epoch, given.run.steps_per_epoch):
+            return by_epoch.readings_within_epochs(rates, epoch, given)
+        by_epochs = logger and logger.events_count_epochs and log.table.format is Format.EVENTS
+        if by_epochs and step and given.run.steps_per_epoch:
+            return by_epoch.readings_by_epoch(rates, step, given)
+        if not step and (tokens := rates.name_for(Role.TOKENS)):
+            return _readings_by_tokens(rates, tokens, given)
+    return readings_by_step(rates, given, lambda series: series.steps)
+
+
+def readings_assuming_an_epoch(rates: Series, given: Given) -> tuple[list[Reading], int | None]:
+    """Do the same, but make up an epoch's length if it is needed. Return that length too."""
+    try:
+        return readings_of(rates, given), None
+    except UnknownEpoch as unknown:
+        run = Run(given.run.max_steps, max(1, unknown.guess), given.run.tokens_per_step)
+        return readings_of(rates, Given(run, given.count_from, given.meaning)), run.steps_per_epoch
+
+
+def _counts_epochs_done(rates: Series, name: str) -> bool:
+    logger, epochs = rates.log.logger, rates.numbers(name, "a number of epochs")
+    return bool((logger and logger.counts_epochs_done) or (epochs % 1).any())
+
+
+def _readings_by_tokens(rates: Series, name: str, given: Given) -> list[Reading]:
+    batch = given.run.tokens_per_step
+    if not batch:
+        raise ConfigError(
+            f"{rates.log.table.path}: has no steps, only {name}. Give --tokens-per-step."
+        )
+
+    def steps_of(series: Series) -> np.ndarray:
+        return np.rint(series.numbers(name, "a count") / batch).astype(np.int64)
+
+    return readings_by_step(rates, given, steps_of, f" A step is {batch} of its {name}.")
+
+
+def stated_run(path: str) -> Run:
+    """Return what the start of a log says about its run. A pipe is left unread."""
+    file = log_files(path)[0]
+    if not Path(file).is_file() or is_event_file(file):
+        return Run()
+    try:
+        return run_of(read_log(str(file), head_only=True).rates())
+    except ConfigError:  # It is reported when the log is read in full, with the user's columns.
+        return Run()
+
+
+def run_of(rates: Series) -> Run:
+    """Return what a log says about its run."""
+    table, logger = rates.log.table, rates.log.logger
+    length, per_epoch = table.stated.max_steps, table.stated.steps_per_epoch
+    step, epoch = rates.step_name, rates.name_for(Role.EPOCH)
+    total = rates.total_of(step)
+    if logger and logger.counts_batches:
+        batches, accumulation = (
+            by_batch.batches_per_epoch(table),
+            by_batch.stated_accumulation(table),
+        )
+        per_epoch = batches // accumulation if batches and accumulation else None
+    elif logger and logger.counts_epochs_done:
+        length = length or total
+    elif epoch and by_epoch.restarts_each_epoch(rates, epoch, None):
+        per_epoch = total
+    elif epoch and not step:
+        per_epoch = rates.total_of(KERAS_BAR)
+    elif step != PROGRESS_BAR and (not epoch or np.ptp(rates.numbers(epoch, "an epoch"))):
+        length = length or total
+    return Run(max_steps=length, steps_per_epoch=per_epoch or None)

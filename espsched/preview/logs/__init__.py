@@ -1,1 +1,0 @@
-"""Readers of training logs. `log.read_log` is the way in."""

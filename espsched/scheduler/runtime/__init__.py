@@ -1,0 +1,1 @@
+"""What keeps an optimizer at a plan's values during training, whatever the framework."""

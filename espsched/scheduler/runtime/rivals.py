@@ -1,0 +1,62 @@
+"""Signs that one of torch's schedulers, or the program itself, sets the same optimizer's rate."""
+
+import gc
+import sys
+import traceback
+from typing import Any
+
+from torch.optim.lr_scheduler import ChainedScheduler, ReduceLROnPlateau
+
+from espsched.scheduler.runtime.joint import members_of
+from espsched.scheduler.runtime.param_groups import HParamRef, get_hparam, same, unwrapped
+
+
+def has_torch_scheduler(optimizer: Any) -> bool:
+    """The first of torch's schedulers that is built on an optimizer leaves this mark."""
+    steps = (getattr(member, "step", None) for member in members_of(optimizer))
+    return any(hasattr(step, "_wrapped_by_lr_sched") for step in steps)
+
+
+def first_of(optimizer: Any) -> Any:
+    return unwrapped(members_of(optimizer)[0])
+
+
+def is_called_by_a_chain() -> bool:
+    """`ChainedScheduler` tells its children nothing, so only the call stack shows it."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code is ChainedScheduler.step.__code__:
+            return len(frame.f_locals["self"]._schedulers) > 1
+    return False
+
+
+def differences(optimizer: Any, values: dict[HParamRef, float]) -> dict[HParamRef, float]:
+    """Return what the groups hold, where that is not `values`."""
+    groups = getattr(optimizer, "param_groups", [])
+    held = {(i, key): get_hparam(groups[i], key) for i, key in values if 0 <= i < len(groups)}
+    return {
+        ref: float(value)
+        for ref, value in held.items()
+        if value is not None
+        and not same(float(value), values[ref], 1e-2 if _is_half(value) else 1e-6)
+    }
+
+
+def _is_half(value: Any) -> bool:
+    return getattr(value, "itemsize", 8) < 4
+
+
+def has_plateau_scheduler(optimizer: Any) -> bool:
+    """`ReduceLROnPlateau` leaves no mark, and has to be searched for. That is slow."""
+    return any(
+        issubclass(type(owner), ReduceLROnPlateau)
+        or type(owner) is dict
+        and "num_bad_epochs" in owner
+        for owner in gc.get_referrers(*members_of(optimizer))
+    )
+
+
+def held_rates(optimizer: Any) -> dict[HParamRef, float]:
+    groups = enumerate(getattr(optimizer, "param_groups", []))
+    return {
+        (index, "lr"): float(group["lr"]) for index, group in groups if group.get("lr") is not None
+    }

@@ -1,0 +1,231 @@
+"""`check` on the layouts of common loggers: no false alarm, and no mistake let through."""
+
+import json
+import math
+
+import log_layouts as layouts
+import numpy as np
+import pytest
+from espnet2.train.reporter import Reporter
+from log_layouts import LAYOUTS, LENGTH, PLAN, RUN, cosine, written
+from preview_runs import causes_in, espsched
+from torch.utils.tensorboard import SummaryWriter
+
+
+def check(directory, lines, flags=f"{PLAN} {RUN}"):
+    return espsched(f"check {written(directory, lines)} {flags}")
+
+
+def table(rows, header="step,lr"):
+    return [header + "\n", *(",".join(map(str, row)) + "\n" for row in rows)]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_healthy_run_passes_and_another_base_does_not(tmp_path, layout):
+    result = check(tmp_path, layout(cosine))
+    assert result.status == 0, result
+    assert check(tmp_path, layout(lambda n: 2 * cosine(n))).status == 1
+
+
+@pytest.mark.parametrize(
+    "layout, shift",
+    [
+        *((layouts.megatron, 1), (layouts.fairseq, 1), (layouts.mmengine, 1)),
+        *((layouts.transformers_4, 1), (layouts.transformers_5, -1), (layouts.espnet2, 3)),
+    ],
+)
+def test_a_shift_that_its_logger_never_had_is_found(tmp_path, layout, shift):
+    result = check(tmp_path, layout(lambda n: cosine(max(0, n + shift))))
+    assert result.status == 1 and ("early" if shift > 0 else "late") in causes_in(result)[0]
+
+
+@pytest.mark.parametrize("layout", [layouts.megatron, layouts.transformers_4])
+def test_a_log_states_the_length_of_its_run(tmp_path, layout):
+    assert "of 120" in check(tmp_path, layout(cosine), PLAN).out
+
+
+def test_a_mean_may_be_off_by_a_shift_of_one_update(tmp_path):
+    for shift, status in ((-1, 0), (1, 0), (2, 1)):
+        result = check(tmp_path, layouts.mae(lambda n, k=shift: cosine(max(0, n + k))))
+        assert result.status == status
+
+
+def test_a_log_by_epoch_needs_the_length_of_one(tmp_path):
+    result = check(tmp_path, layouts.mae(cosine), f"{PLAN} --max-steps 120")
+    assert result.status == 2 and "Give --steps-per-epoch" in result.err
+
+
+def test_a_drop_in_the_wrong_epoch_is_found_where_the_logger_is_known(tmp_path):
+    rows = [(epoch, 2.5, 2.5, 0.1 if epoch < 3 else 0.01) for epoch in range(6)]
+    flags = f"{RUN} --lr 0.1 --optim-scheduler multistep --multistep-milestones"
+    timm = table(rows, "epoch,train_loss,eval_loss,lr")
+    assert [check(tmp_path, timm, f"{flags} {n}ep").status for n in (2, 3, 4)] == [1, 0, 1]
+    own = check(tmp_path, table(rows, "epoch,a,b,lr"), f"{flags} 4ep")
+    assert own.status == 0 and "the update that follows it" in own.out
+    assert check(tmp_path, table(rows, "epoch,a,b,lr"), f"{flags} 4ep --row-holds used").status == 1
+
+
+class TestESPnet2:
+    NOAM = "--lr 0.004 --optim-scheduler noam --noam-warmup 30"
+
+    @pytest.fixture
+    def experiment(self, tmp_path):
+        """Log as its trainer does, through its own reporter: 41 batches make 20 updates."""
+        reporter = Reporter()
+        lines, done = [], 0
+        with SummaryWriter(tmp_path / "tensorboard" / "train") as writer:
+            for epoch in (1, 2, 3):
+                reporter.set_epoch(epoch)
+                with reporter.observe("train") as train:
+                    for batch in range(1, 42):
+                        train.register({"iter_time": 0.1, "loss": 2.0})
+                        if batch % 2 == 0:
+                            done += 1
+                            scale = min((done + 1) / 30, math.sqrt(30 / (done + 1)))
+                            train.register({"optim0_lr0": 0.004 * scale})
+                        train.next()
+                        if batch % 5 == 0:
+                            lines.append(train.log_message(-5))
+                            train.tensorboard_add_scalar(writer, -5)
+                lines.append(reporter.log_message())
+                reporter.tensorboard_add_scalar(writer, key1="train")
+        (tmp_path / "train.log").write_text("".join(f"INFO: {line}\n" for line in lines))
+        return tmp_path
+
+    def test_its_text_and_its_events(self, experiment):
+        for log in ("train.log", "tensorboard/train"):
+            line = f"check {experiment / log} {self.NOAM} --steps-per-epoch 20"
+            result = espsched(line)
+            assert result.status == 0 and "an update is 2 batches" in result.out
+            assert espsched(f"{line} --noam-warmup 90").status == 1
+
+
+def test_purge_step_hides_an_abandoned_attempt(tmp_path):
+    for index, (updates, options) in enumerate(
+        [(range(60), {}), (range(20, 40), {"purge_step": 20})]
+    ):
+        with SummaryWriter(tmp_path, filename_suffix=f".{index}", **options) as writer:
+            for n in updates:
+                writer.add_scalar("lr", 1.0 if n >= 20 and not options else cosine(n), n)
+    result = espsched(f"check {tmp_path} {PLAN} {RUN}")
+    assert result.status == 0 and "in 40 rows" in result.out
+
+
+def test_float32_in_its_shortest_form(tmp_path):
+    rows = [(n, np.float32(cosine(n))) for n in range(LENGTH)]
+    assert check(tmp_path, table(rows)).status == 0
+    assert check(tmp_path, table(rows), f"{PLAN} {RUN} --lr 0.00050001").status == 1
+
+
+@pytest.mark.parametrize("form", ["{},{}\n", "step: {} lr: {}\n"])
+@pytest.mark.parametrize("kept", [1, 5, -3, -1])
+def test_a_last_number_that_is_cut_short(tmp_path, form, kept):
+    lines = ["step,lr\n"] + [form.format(n, cosine(n)) for n in range(110)]
+    last = form.format(110, str(cosine(110))[:kept])
+    result = check(tmp_path, [*lines, last.strip()])
+    assert result.status == 0 and "in 110 rows" in result.out and "cut short" in result.err
+    assert check(tmp_path, [*lines, last]).status != 0 or kept == -3
+
+
+def test_too_few_digits_are_no_accusation(tmp_path):
+    flags = "--lr 3e-5 --optim-scheduler linear --max-steps 100"
+    rows = [(n, round(3e-5 * (1 - n / 100), 5)) for n in range(100)]
+    result = check(tmp_path, table(rows), flags)
+    assert result.status == 2 and "too few digits" in result.err
+    assert check(tmp_path, table(rows), f"{flags} --lr 3e-4").status == 1
+
+
+class TestRanks:
+    def blocks(self, factor, size):
+        for start in range(1, LENGTH, size):
+            for rank in (1, 0):
+                steps = range(start, min(start + size, LENGTH))
+                yield from ((n, cosine(n) * (factor if rank else 1), rank) for n in steps)
+
+    @pytest.mark.parametrize("size", [10, LENGTH])
+    @pytest.mark.parametrize("header", ["step,lr,rank", "step,lr,other"])
+    def test_one_at_another_rate_is_a_difference(self, tmp_path, size, header):
+        assert check(tmp_path, table([(0, 0, 0), *self.blocks(1, size)], header)).status == 0
+        result = check(tmp_path, table([(0, 0, 0), *self.blocks(8, size)], header))
+        assert result.status == 1 and "8 times as much" in causes_in(result)[0]
+
+
+class TestSkippedUpdates:
+    @pytest.mark.parametrize("lags", [(3, 4, 4, 4), (4, 4, 4, 4)])
+    def test_they_are_named_in_sparse_rows(self, tmp_path, lags):
+        rows = [(n, cosine(n - lag)) for n, lag in zip((24, 49, 74, 99), lags, strict=True)]
+        [cause] = causes_in(check(tmp_path, table(rows)))
+        assert "4 updates" in cause and "mixed precision" in cause
+
+    def test_those_that_the_log_reports_are_taken_off(self, tmp_path):
+        lines = list(layouts.megatron(lambda n: cosine(n - 3)))
+        assert check(tmp_path, lines).status == 1
+        lines[1] = lines[1].replace("iterations:   0", "iterations:   3")
+        assert check(tmp_path, lines).status == 0
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        ("--cosdecay-warmup 50", "follows `--cosdecay-warmup 30`; the plan has 50."),
+        ("--cosdecay-end 0.1x", "follows `--cosdecay-end 0x`; the plan has 0.1x."),
+        (
+            "--optim-scheduler linear --linear-warmup 30 --linear-start 0",
+            "follows `--optim-scheduler cosdecay --cosdecay-warmup 30 --cosdecay-start 0`; "
+            "the plan has linear.",
+        ),
+    ],
+)
+def test_what_the_log_followed_instead_is_named(tmp_path, flags, cause):
+    plan = "--lr 0.0005" if "linear" in flags else PLAN
+    result = check(tmp_path, layouts.megatron(cosine), f"{plan} {flags}")
+    assert causes_in(result) == [f"Cause: the log {cause}"]
+
+
+def test_a_directory_is_checked_against_the_plan_in_it(tmp_path):
+    written(
+        tmp_path, (json.dumps({"step": n, "lr": cosine(n)}) + "\n" for n in range(120)), "log.jsonl"
+    )
+    result = espsched(f"check {tmp_path}")
+    assert result.status == 2 and "no plan was given" in result.err
+    config = "lr: 0.0005\noptim_scheduler: cosdecay\ncosdecay_start: 0\nmax_steps: 120\n"
+    for warmup, status in ((30, 0), (40, 1)):
+        (tmp_path / "config.yaml").write_text(f"{config}cosdecay_warmup: {warmup}\n")
+        assert espsched(f"check {tmp_path}").status == status
+
+
+def test_a_named_value_is_checked_like_any_key(tmp_path):
+    flags = "--max-steps 120 --hparam kl=1 --schedulers kl=linear"
+    lines = ["kl: 1\n", *(f"step {n} lr 0.001 kl {1 - n / 120:.4f}\n" for n in range(120))]
+    assert "kl matches" in check(tmp_path, lines, flags).out
+    alone = table(((n, 0.5 * (1 - n / 120)) for n in range(120)), "step,kl")
+    assert "another base: 0.5" in causes_in(check(tmp_path, alone, flags))[0]
+
+
+class TestTheTokenClock:
+    FLAGS = "--lr 1 --optim-scheduler linear --max-steps 20000tok --tokens-per-step 100"
+    SEEN = [0, *np.cumsum([60 + n * 37 % 90 for n in range(150)]).tolist()]
+
+    @pytest.mark.parametrize("after", [0, 1])
+    @pytest.mark.parametrize("stride", [1, 7])
+    def test_rows_are_placed_by_their_tokens(self, tmp_path, after, stride):
+        steps = range(0, 150, stride)
+        rows = [(n, self.SEEN[n + after], 1 - self.SEEN[n] / 20000) for n in steps]
+        assert check(tmp_path, table(rows, "step,tokens,lr"), self.FLAGS).status == 0
+        by_update = [(n, seen, 1 - n / 200) for n, seen, _ in rows]
+        assert check(tmp_path, table(by_update, "step,tokens,lr"), self.FLAGS).status == 1
+
+    def test_a_log_with_no_steps(self, tmp_path):
+        rows = [(seen, 1 - seen / 20000) for seen in self.SEEN[::5]]
+        assert check(tmp_path, table(rows, "samples,lr"), self.FLAGS).status == 0
+
+    def test_a_planned_ramp(self, tmp_path):
+        flags = (
+            "--lr 1 --max-steps 1000tok --tokens-per-step 100 --optim-scheduler linear "
+            "--schedulers tokens_per_step=piecewise "
+            "--tokens-per-step-piecewise-points 0:50,200tok:50,200tok:100"
+        )
+        seen = [0, 50, 100, 150, *range(200, 1000, 100)]
+        rows = [(n, tokens, round(1 - tokens / 1000, 9)) for n, tokens in enumerate(seen)]
+        for header in ("step,tokens,lr", "step,other,lr"):
+            assert check(tmp_path, table(rows, header), flags).status == 0

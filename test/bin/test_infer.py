@@ -1,0 +1,129 @@
+"""`infer` finds the flags again from a sparse and rounded log, and says what it cannot know."""
+
+import math
+import random
+
+import log_layouts as layouts
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from log_layouts import written
+from preview_runs import espsched
+
+from espsched import load_plan
+
+pytestmark = pytest.mark.filterwarnings("ignore::espsched.ScheduleWarning")
+
+RUN = "--max-steps 2000 --steps-per-epoch 70"
+
+
+def logged(directory, rate, steps=range(0, 2000, 20), form=".3e"):
+    return written(directory, ["step,lr\n", *(f"{n},{rate(n):{form}}\n" for n in steps)], "run.csv")
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        "constant --constant-warmup 200 --constant-start 0.1x",
+        "linear --linear-warmup 100 --linear-start 0 --linear-end 0.1x",
+        "poly --poly-power 2 --poly-interval 1ep",
+        "cosdecay --cosdecay-warmup 137 --cosdecay-end 1e-05",
+        "rex --rex-warmup 100",
+        "wsd --wsd-warmup 100 --wsd-decay 600 --wsd-shape sqrt",
+        "noam --noam-warmup 250",
+        "invsqrt --invsqrt-warmup 100 --invsqrt-timescale 500",
+        "eden --eden-warmup 200 --eden-lr-batches 800",
+        "exp --exp-gamma 0.9 --exp-every 300",
+        "step --step-gamma 0.5 --step-every 300",
+        "multistep --multistep-gamma 0.2 --multistep-milestones 10ep,20ep",
+        "tristage --tristage-warmup 200 --tristage-hold 800 --tristage-end 0.05x",
+        "onecycle --onecycle-pct-start 0.25",
+        "cosine --cosine-warmup 0 --cosine-total 600",
+        "restarts --restarts-period 200 --restarts-mult 2 --restarts-gamma 0.8",
+        "restarts --restarts-period 600 --restarts-rewarm 100",
+        "restarts --restarts-warmup 100 --restarts-cycles 3",
+        "cyclic --cyclic-step-size-up 250 --cyclic-mode triangular2",
+        "piecewise --piecewise-points 0:0,200:1x,1200:0.3x,1500:0.5x,2000:0.2x",
+        "constant+linear --constant-warmup 300 --constant-start 0 --linear-interval 1ep",
+        "freeze,linear --freeze-length 400 --linear-warmup 200",
+        "invsqrt,linear --invsqrt-length 1500 --invsqrt-warmup 100 --linear-peak previous",
+        "cosdecay,constant,linear --cosdecay-length 800 --cosdecay-end 0.1x --constant-length 600 "
+        "--constant-peak 0.6x --linear-peak 0.4x",
+    ],
+    ids=lambda schedule: schedule.split()[0],
+)
+def test_every_family_is_found_with_no_more_flags(tmp_path, schedule):
+    line = f"--lr 0.0003 --optim-scheduler {schedule} {RUN}"
+    log = logged(tmp_path, load_plan(line).curve("lr").value)
+    result = espsched(f"infer {log} {RUN}")
+    assert result.status == 0 and result.out.count("--") <= line.count("--"), result
+    assert load_plan(result.out).values() == pytest.approx(load_plan(line).values(), rel=1e-9)
+    assert espsched(f"check {log} {result.out}").status == 0
+
+
+@settings(max_examples=12)
+@given(
+    alias=st.sampled_from(["linear", "cosdecay", "wsd", "poly", "rex"]),
+    base=st.sampled_from([0.1, 6e-4, 2.5e-5, 3.17e-4]),
+    warmup=st.integers(60, 400),
+    end=st.sampled_from(["0", "0.1x", "1e-6"]),
+    stride=st.sampled_from([7, 10, 25]),
+    form=st.sampled_from([".2e", ".4g", ".6e", ""]),
+)
+def test_random_plans(tmp_path_factory, alias, base, warmup, end, stride, form):
+    line = f"--lr {base} --optim-scheduler {alias} --{alias}-warmup {warmup} --{alias}-end {end}"
+    plan = load_plan(f"{line} {RUN}")
+    directory = tmp_path_factory.mktemp("random")
+    log = logged(directory, plan.curve("lr").value, range(0, 2000, stride), form)
+    result = espsched(f"infer {log} {RUN}")
+    assert result.status == 0 and espsched(f"check {log} {result.out}").status == 0
+    assert load_plan(result.out).values() == pytest.approx(plan.values(), abs=base / 100)
+
+
+@pytest.mark.parametrize("layout", [layouts.transformers_5, layouts.mmengine, layouts.espnet2])
+def test_the_layout_of_the_log_makes_no_difference(tmp_path, layout):
+    result = espsched(f"infer {written(tmp_path, layout(layouts.cosine))} {layouts.RUN}")
+    assert result.out == f"{layouts.PLAN} --max-steps 120 --steps-per-epoch 20\n"
+
+
+def falling(n):
+    return 0.001 * (1 + math.cos(math.pi * n / 2000)) / 2
+
+
+def test_what_the_rows_leave_open_is_said(tmp_path):
+    result = espsched(f"infer {logged(tmp_path, falling, range(299, 1500, 100))} --count-from 0")
+    assert result.out == "--lr 0.001 --optim-scheduler cosdecay --max-steps 2000\n"
+    assert "a warm-up that ended before" in result.err and "the run's length is" in result.err
+
+
+def test_a_warm_up_before_the_first_row_shows_in_the_base(tmp_path):
+    log = logged(tmp_path, lambda n: 3e-5 * (2000 - n) / 1863, range(500, 2000, 250), "")
+    result = espsched(f"infer {log} --max-steps 2000 --count-from 0")
+    assert (
+        result.out == "--lr 3e-05 --optim-scheduler linear --linear-warmup 137 --max-steps 2000\n"
+    )
+    assert "the warm-up ended before the first row" in result.err
+
+
+def test_a_log_that_does_not_show_how_it_counts_gets_the_flag_for_check(tmp_path):
+    log = logged(tmp_path, lambda step: falling(step - 1), range(100, 1500, 100), "")
+    result = espsched(f"infer {log} --max-steps 2000")
+    assert result.out.endswith("--count-from 1\n")
+    assert espsched(f"check {log} {result.out}").status == 0
+
+
+def test_noise_is_not_dressed_up(tmp_path):
+    noise = random.Random(0)
+    log = logged(tmp_path, lambda n: falling(n) * noise.uniform(0.99, 1.01), range(0, 2000, 100))
+    result = espsched(f"infer {log} {RUN}")
+    assert result.status == 1 and "largest error" in result.err
+    assert result.out == f"--lr 0.001 --optim-scheduler cosdecay {RUN}\n"
+
+
+@pytest.mark.parametrize(
+    "rate, flags, said",
+    [(0, "", "no rate above 0"), (1, "--epochs 3", "--steps-per-epoch"), (1, "--lr 1", "--lr")],
+)
+def test_mistakes_in_the_input(tmp_path, rate, flags, said):
+    result = espsched(f"infer {logged(tmp_path, lambda n: rate)} {flags}")
+    assert (result.status, result.out) == (2, "") and said in result.err

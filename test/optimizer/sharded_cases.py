@@ -1,0 +1,317 @@
+"""Run by test_sharding.py on two processes. Each case raises if a sharded run goes wrong."""
+
+import gc
+import json
+import re
+import sys
+import traceback
+import warnings
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from plans import refused
+from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy, fully_shard
+
+import espsched
+
+UPDATES = 4
+RUN = f"--lr 0.1 --max-steps {UPDATES} --optim-scheduler linear"
+SGD = f"{RUN} --optim sgd --momentum 0.5 --weight-decay 0.3 --group a=0.* --a-lr 2x"
+MIXED = f"{SGD} --a-optim adamw --eps 0.01"
+MUON = f"{RUN} --weight-decay 0.3 --group a=0.* --a-optim muon"
+CASES = {}
+
+
+def case(*variants):
+    def register(function):
+        for variant in variants or [()]:
+            values = variant if isinstance(variant, tuple) else (variant,)
+            CASES[" ".join([function.__name__, *map(str, values)])] = partial(function, *values)
+
+    return register
+
+
+def plain_model(seed=0):
+    torch.manual_seed(seed)
+    return nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 5), nn.Tanh(), nn.Linear(5, 2))
+
+
+def loss_of(model, is_sharded=True):
+    """Each process has half of the batch."""
+    batch = torch.randn(8, 6, generator=torch.Generator().manual_seed(1))
+    batch = batch.chunk(2)[dist.get_rank()] if is_sharded else batch
+    return (model(batch[:, :4]) - 5 * batch[:, 4:]).square().mean()
+
+
+def by_hand(first="SGD", limits=None, spares=True):
+    """Return the weights of an unsharded run that has no part of espsched in it."""
+    model = plain_model()
+    parts = {"a": list(model[0].parameters()), "rest": list(model[2:].parameters())}
+
+    def groups(name):
+        return [
+            {"params": [p], "weight_decay": 0.3 * (p.ndim > 1 or not spares)} for p in parts[name]
+        ]
+
+    options = {"SGD": {"momentum": 0.5}, "AdamW": {"eps": 0.01}}[first]
+    optimizers = [
+        getattr(torch.optim, first)(groups("a"), 0.2, **options),
+        torch.optim.SGD(groups("rest"), 0.1, 0.5),
+    ]
+    schedulers = [
+        torch.optim.lr_scheduler.LambdaLR(o, lambda n: 1 - n / UPDATES) for o in optimizers
+    ]
+    for _ in range(UPDATES):
+        model.zero_grad()
+        loss_of(model, is_sharded=False).backward()
+        for name, limit in (limits or {}).items():
+            assert nn.utils.clip_grad_norm_(parts.get(name, model.parameters()), limit) > limit
+        for each in (*optimizers, *schedulers):
+            each.step()
+    return weights(model)
+
+
+def weights(model):
+    if isinstance(model, FullyShardedDataParallel):
+        with FullyShardedDataParallel.summon_full_params(model):
+            return weights(model.module)
+    parameters = list(model.parameters())
+    with deepspeed.zero.GatheredParameters(parameters):
+        whole = (p.full_tensor() if hasattr(p, "full_tensor") else p for p in parameters)
+        return torch.cat([p.detach().flatten() for p in whole])
+
+
+def assert_same(actual, expected, tolerance=1e-5):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance)
+
+
+def build(model, flags):
+    optimizer = espsched.build_optimizer(model, flags)
+    return model, optimizer, espsched.build_scheduler(optimizer, flags)
+
+
+def train(model, optimizer, scheduler, updates=UPDATES, is_sharded=True):
+    for _ in range(updates):
+        optimizer.zero_grad()
+        loss_of(model, is_sharded).backward()
+        optimizer.step()
+        scheduler.step()
+    return weights(model)
+
+
+def fsdp1(model=None, **options):
+    options = {"use_orig_params": True, "device_id": torch.device("cpu"), **options}
+    model = model or plain_model()
+    model[0] = FullyShardedDataParallel(checkpoint_wrapper(model[0]), **options)
+    return FullyShardedDataParallel(model, **options)
+
+
+def fsdp2(seed=0):
+    model, mesh = plain_model(seed), init_device_mesh("cpu", (2,))
+    fully_shard(model[0], mesh=mesh)
+    return fully_shard(model, mesh=mesh)
+
+
+@case("FULL_SHARD", "SHARD_GRAD_OP", "NO_SHARD")
+def fsdp1_decays_matrices_and_clips_the_whole_gradient(strategy):
+    model = fsdp1(sharding_strategy=ShardingStrategy[strategy])
+    assert_same(train(*build(model, f"{SGD} --max-grad-norm 0.5")), by_hand(limits={"all": 0.5}))
+
+
+@case("fsdp1", "fsdp2", "ddp")
+def several_optimizers_each_with_its_own_limit(kind):
+    ddp = nn.parallel.DistributedDataParallel
+    model = {"fsdp1": fsdp1, "fsdp2": fsdp2, "ddp": lambda: ddp(plain_model())}[kind]()
+    trained = train(*build(model, f"{MIXED} --max-grad-norm 0.5 --a-max-grad-norm 0.1"))
+    assert_same(trained, by_hand("AdamW", {"a": 0.1, "rest": 0.5}))
+
+
+@case()
+def fsdp1_clips_a_group_that_one_process_holds_nothing_of():
+    flags = f"{RUN} --optim sgd --group b=4.bias --b-max-grad-norm 0.01"
+    model = fsdp1()
+    assert model.module[4].bias.numel() == 2 * dist.get_rank()
+    assert_same(train(*build(model, flags)), train(*build(plain_model(), flags), is_sharded=False))
+
+
+@case()
+def fsdp1_counts_parameters_that_it_ignores_once():
+    flags, model, twin = f"{RUN} --optim sgd --max-grad-norm 0.5", plain_model(), plain_model()
+    model = fsdp1(model, ignored_states=[model[4]])
+    trained = train(*build(model, flags), is_sharded=False)
+    assert_same(trained, train(*build(twin, flags), is_sharded=False))
+
+
+@case()
+def fsdp1_flat_parameters_go_into_groups_whole():
+    flags = f"{MIXED} --no-decay none --max-grad-norm 0.5"
+    trained = train(*build(fsdp1(use_orig_params=False), flags))
+    assert_same(trained, by_hand("AdamW", {"all": 0.5}, spares=False))
+    model = fsdp1(use_orig_params=False)
+    assert len(espsched.build_optimizer(model, "").param_groups) == 1
+    with refused("2.weight and 2.bias", "use_orig_params=True, or give --no-decay none"):
+        espsched.build_optimizer(model, "--weight-decay 0.1")
+    with refused("2.weight and 4.weight", "different groups", "use_orig_params=True"):
+        espsched.build_optimizer(model, "--group head=4.*")
+
+
+@case()
+def fsdp1_refusals():
+    for flags, advice in [
+        ("--optim muon", "FSDP2"),
+        (MUON, "FSDP2"),
+        ("--optim adafactor", "adamw"),
+    ]:
+        with refused("whole matrices", "FSDP1", advice):
+            espsched.build_optimizer(fsdp1(), flags)
+    with refused("--no-decay auto", "wrapped model"):
+        espsched.build_optimizer(fsdp1().parameters(), "--weight-decay 0.1")
+    with refused("--max-grad-norm", "clip_grad_norm_"):
+        espsched.build_optimizer(fsdp1().parameters(), "--max-grad-norm 1")
+    for flags, words in [(f"{SGD} --max-grad-norm 1", "clip_grad_norm_"), (MUON, "FSDP2")]:
+        model, *rest = build(plain_model(), flags)
+        model = fsdp1(model)
+        with refused(words):
+            train(model, *rest)
+        assert_same(weights(model), weights(plain_model()), 0)
+
+
+@case()
+def fsdp2_runs_muon():
+    flags = f"{MUON} --max-grad-norm 0.5"
+    unsharded = train(*build(plain_model(), flags), is_sharded=False)
+    assert_same(train(*build(fsdp2(), flags)), unsharded, 5e-3)  # Muon computes in bfloat16.
+
+
+@case("fsdp1", "fsdp2")
+def several_optimizers_resume_from_a_distributed_checkpoint(kind):
+    def job(seed):
+        model = fsdp2(seed) if kind == "fsdp2" else fsdp1(plain_model(seed))
+        return build(model, f"{MIXED} --max-grad-norm 0.5")
+
+    def state_of(model, optimizer, scheduler):
+        of_model, of_optimizer = get_state_dict(model, optimizer)
+        return {"model": of_model, "optimizer": of_optimizer, "scheduler": scheduler}
+
+    first, second = job(0), job(1)
+    train(*first, updates=2)
+    dcp.save(state_of(*first), checkpoint_id=ROOT / kind)
+    dcp.load(state := state_of(*second), checkpoint_id=ROOT / kind)
+    set_state_dict(
+        *second[:2], model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+    )
+    assert_same(train(*second, updates=2), by_hand("AdamW", {"all": 0.5}))
+
+
+def zero_config(stage, **more):
+    small = dict.fromkeys(["reduce_bucket_size", "allgather_bucket_size"], 1000)
+    return {
+        "train_micro_batch_size_per_gpu": 4,
+        "gradient_clipping": 0,
+        "zero_allow_untested_optimizer": True,
+        "zero_optimization": {"stage": stage, "stage3_param_persistence_threshold": 0, **small},
+        **more,
+    }
+
+
+def zero_model():
+    values = list(plain_model().parameters())
+    with deepspeed.zero.Init(config_dict_or_path=zero_config(3), dtype=torch.float32):
+        model = plain_model()
+    with deepspeed.zero.GatheredParameters(list(model.parameters()), modifier_rank=0):
+        for parameter, value in zip(model.parameters(), values, strict=True):
+            parameter.data.copy_(value)
+    assert model[0].weight.numel() == 0
+    return model
+
+
+def engine_of(stage, flags, rebuild=lambda optimizer: optimizer, **config):
+    model = zero_model() if stage == "init" else plain_model()
+    optimizer = espsched.build_optimizer(model, flags)
+    return deepspeed.initialize(
+        model=model,
+        optimizer=rebuild(optimizer),
+        lr_scheduler=lambda _: espsched.build_scheduler(optimizer, flags),
+        config=zero_config(3 if stage == "init" else stage, **config),
+    )[0]
+
+
+def run(engine, updates=UPDATES):
+    for _ in range(updates):
+        engine.backward(loss_of(engine))
+        engine.step()
+    return weights(engine.module)
+
+
+@case(1, 2, 3, "init")
+def zero_trains_several_optimizers_and_resumes(stage):
+    first, second = (engine_of(stage, MIXED, gradient_clipping=0.5) for _ in range(2))
+    run(first, 2)
+    first.save_checkpoint(ROOT / f"zero{stage}")
+    second.load_checkpoint(ROOT / f"zero{stage}")
+    expected = by_hand("AdamW", {"all": 0.5})
+    assert_same(run(first, 2), expected)
+    assert_same(run(second, 2), expected)
+
+
+@case(1, 2, 3, "init")
+def zero_refuses_clipping_and_muon_before_any_update(stage):
+    def rebuilt(optimizer):
+        return torch.optim.SGD(optimizer.param_groups)
+
+    for flags, options, words in [
+        (f"{SGD} --max-grad-norm 1", {}, ["--max-grad-norm", '"gradient_clipping"']),
+        (f"{SGD} --a-max-grad-norm 1", {"rebuild": rebuilt}, ["--a-max-grad-norm", "DeepSpeed"]),
+        (MUON, {}, ["whole matrices", "DeepSpeed", "FSDP2"]),
+    ]:
+        engine = None
+        with refused(*words):
+            engine = engine_of(stage, flags, **options)
+            run(engine, 1)
+        if engine:
+            assert_same(weights(engine.module), weights(plain_model()), 0)
+
+
+@case()
+def deepspeed_without_zero_is_clipped_by_the_flag():
+    assert_same(run(engine_of(0, f"{SGD} --max-grad-norm 0.5")), by_hand(limits={"all": 0.5}))
+
+
+@case(1, 2, 3)
+def the_manuals_example(number):
+    exec(EXAMPLES[number], names := dict(MANUAL))
+    trained, unsharded = weights(names["model"]), names["make_model"]()
+    muon = "--group hidden=0.weight --hidden-optim muon" if number == 1 else ""
+    names["train"](unsharded, f"{names['FLAGS']} --max-grad-norm 1 {muon}")
+    assert_same(trained, weights(unsharded), 5e-3 if muon else 1e-4)
+
+
+if __name__ == "__main__":
+    ROOT = Path(sys.argv[1])
+    sys.path.insert(0, str(Path(sys.prefix) / "hosts" / "deepspeed"))  # utils/install_hosts.sh
+    import deepspeed
+
+    # It would compile C++, for what gloo does too. As an attribute, this name is torch itself.
+    sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
+    warnings.simplefilter("error", espsched.ScheduleWarning)
+    page = (Path(__file__).parents[2] / "docs" / "sharding.md").read_text()
+    EXAMPLES = re.findall(r"^```python\n(.*?)^```$", page, re.M | re.S)
+    exec(EXAMPLES[0], MANUAL := {})  # It starts the process group.
+    deepspeed.init_distributed("gloo")
+    gc.freeze()  # DeepSpeed collects garbage many times for each engine.
+    failures = {}
+    for name, function in CASES.items():
+        try:
+            function()
+            failures[name] = ""
+        except BaseException:  # pytest.raises fails with no Exception.
+            failures[name] = traceback.format_exc()
+    (ROOT / f"rank{dist.get_rank()}.json").write_text(json.dumps(failures))
+    dist.destroy_process_group()

@@ -1,0 +1,209 @@
+"""Where flags could mean two things, or less than was meant."""
+
+import argparse
+import dataclasses
+
+import pytest
+import torch
+from omegaconf import OmegaConf
+from plans import built, curve, exactly, refused, sgd, used, warnings_are
+from preview_runs import espsched as command
+
+import espsched
+
+pytestmark = pytest.mark.filterwarnings("error::espsched.ScheduleWarning")
+SIDE = """
+import pathlib, espsched, torch
+pathlib.Path("ran").touch()
+
+class X(espsched.SchedulerInterface):
+    alias = "other"
+
+    @staticmethod
+    def _add_arguments(parser):
+        parser.add_argument("--period", type=int, default=1, env_var="PERIOD")
+
+    def scale(self, n_iter):
+        return 1 / self.period
+
+Opt = torch.optim.Adagrad
+"""
+
+
+def parsed(flags, **own):
+    parser = argparse.ArgumentParser()
+    for name, default in own.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", type=float, default=default)
+    return espsched.parse_args(parser, flags)
+
+
+def number(args, key):
+    return built(args)[1].defaults[key]
+
+
+def warns(text):
+    return pytest.warns(espsched.ScheduleWarning, match=text)
+
+
+@pytest.fixture
+def side(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "side.py").write_text(SIDE)
+    (tmp_path / "c.yaml").write_text(
+        "optim: side.py:Opt\noptim-lr-decay: 1\noptim-scheduler: side.py:X\nother-period: 2\n"
+    )
+    return tmp_path / "ran"
+
+
+def test_the_programs_learning_rate_is_the_rate():
+    @dataclasses.dataclass
+    class Config:
+        learning_rate: float = 2e-5
+
+    assert number(Config(), "lr") == 2e-5
+    assert number(parsed("", learning_rate=2e-5), "lr") == 2e-5
+    args = parsed("--learning-rate 2e-5", learning_rate=None)
+    assert number(args, "lr") == args.lr == espsched.load_plan(args).values(at=[0])[0] == 2e-5
+    args.learning_rate = 3e-5
+    assert number(args, "lr") == 3e-5
+    args.lr = 4e-5
+    with warns("--lr 4e-05 is used"):
+        assert number(args, "lr") == 4e-5
+    # A script that builds its own optimizer may well have scaled the rate.
+    scheduler = espsched.build_scheduler(sgd(0.1), parsed("--learning-rate 1", learning_rate=2))
+    assert scheduler.get_last_lr() == [0.1]
+    assert "0,2e-05" in command("values train.py --learning-rate 2e-5 --ignore-unknown --at 0").out
+
+
+def test_lr_holds_over_learning_rate():
+    assert number(parsed("--lr 0.5", learning_rate=2e-5), "lr") == 0.5
+    both = parsed("--lr 0.001 --learning-rate 0.25", learning_rate=2e-5)
+    for args in (both, argparse.Namespace(lr=0.001, learning_rate=0.25)):
+        with warns("--lr 0.001 is used, not the program's learning_rate 0.25"):
+            assert number(args, "lr") == 0.001
+
+
+def test_the_programs_epsilon_may_be_something_else():
+    with warns("--epsilon 0.1 is taken as the optimizer's eps"):
+        assert number(parsed("", epsilon=0.1), "eps") == 0.1
+    for flags, epsilon in (("--eps 1e-6", 0.1), ("--eps 1e-6 --epsilon 0.2", 0.2)):
+        args = parsed(flags, epsilon=0.1)
+        assert (number(args, "eps"), args.epsilon) == (1e-6, epsilon)
+
+
+def test_a_default_beside_a_number_of_another_name_warns():
+    with warns("adam_beta2 is 0.95, but the optimizer gets the default --beta2 0.999"):
+        built(parsed("", adam_beta2=0.95))
+    assert number(parsed("--beta2 0.9", adam_beta2=0.95), "betas")[1] == 0.9
+
+
+def test_any_mapping_or_sequence_does():
+    config = OmegaConf.create(
+        {
+            "lr": 1,
+            "schedulers": {"lr": "multistep+piecewise"},
+            "multistep_milestones": ["80%", "90%"],
+            "piecewise_points": [[0, "1x"], ["50%", "1x"]],
+        }
+    )
+    for flags in (config, dict(config), argparse.Namespace(**config)):
+        assert used(built(flags, max_steps=10)[2], 10)[-3:] == exactly([1, 0.1, 0.01])
+    assert number(OmegaConf.create(["--lr", 0.5]), "lr") == 0.5
+
+
+def test_what_was_replaced_is_not_imported(side, caplog, capsys):
+    line = "--config c.yaml --optim sgd --optim-scheduler noam"
+    assert espsched.parse_args(argv=line).lr_noam_warmup == 1000
+    assert "other-period" in caplog.text and "optim-lr-decay" in caplog.text
+    with pytest.raises(SystemExit):
+        espsched.parse_args(argv=f"{line} --help")
+    assert "--noam-warmup" in capsys.readouterr().out and not side.exists()
+    with refused("Did you mean --noam-warmup"):
+        espsched.load_plan(f"--noam-warmpu 5 {line}")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "show --config c.yaml --no-plugins --max-steps 9",
+        "show --no-plugins --optim sgd --config c.yaml --max-steps 9",
+        "diff --no-plugins c.yaml c.yaml --max-steps 9",
+        "plot --no-plugins --vs c.yaml --max-steps 9 -o a.svg",
+    ],
+)
+def test_no_plugins(side, line):
+    result = command(line)
+    assert result.status == 2 and "--no-plugins forbids" in result.err and not side.exists()
+
+
+def test_an_environment_variable_comes_between_the_files_and_the_line(side, monkeypatch):
+    assert curve("--config c.yaml", steps=[0]) == [0.5]
+    monkeypatch.setenv("PERIOD", "4")
+    assert curve("--config c.yaml", steps=[0]) == [0.25]
+    assert curve("--config c.yaml --other-period 8", steps=[0]) == [0.125]
+    monkeypatch.setenv("PERIOD", "many")
+    with refused("$PERIOD", "many"):
+        curve("--config c.yaml", steps=[0])
+
+
+def test_an_empty_config_warns(tmp_path):
+    (tmp_path / "c.yaml").write_text("# Nothing yet.\n")
+    with warns("c.yaml is empty"):
+        espsched.parse_args(argv=["--config", tmp_path / "c.yaml"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ("noam --noam-warmup 25.000", "--noam-warmup 25.000 is read as 25"),
+        ("multistep --multistep-milestones 10,30.000", "30.000 is read as 30"),
+        ("restarts --restarts-period 101", "--restarts-period 101 outlasts the run"),
+    ],
+)
+def test_probable_slips_warn(flags, warning):
+    with warns(warning):
+        curve(f"--max-steps 100 --optim-scheduler {flags}")
+    with warnings_are("error"):
+        curve("--max-steps 100 --lr 1.000 --optim-scheduler restarts --restarts-period 100")
+
+
+def test_tokens_per_step_may_name_its_unit():
+    assert espsched.load_plan("--tokens-per-step 4Mtok --max-steps 1Btok").run.max_steps == 250
+
+
+@pytest.mark.parametrize(
+    "flag", ["--schedulers=_=linear", "--schedulers=a._=linear", "--group=_=*"]
+)
+def test_a_name_needs_a_letter_or_a_digit(flag):
+    with refused("'" + flag.split("=")[1] + "'"):
+        espsched.load_plan(flag, max_steps=9)
+
+
+@pytest.mark.parametrize("line", ['"a\\e[2J\\nb": 1', 'optim: "\\e[2J"', 'optim: "\\e[2J:a"'])
+def test_control_characters_are_escaped(tmp_path, line):
+    (tmp_path / "c.yaml").write_text(f"lr: 1\n{line}")
+    result = command(f"values --config {tmp_path}/c.yaml --at 0")
+    assert "\\x1b[2J" in result.err and "\x1b" not in result.err
+
+
+def test_other_ways_to_state_the_same_number():
+    @dataclasses.dataclass(slots=True)
+    class Config:
+        lr: float | None = None
+        learning_rate: object = 0.5
+
+    for args in (Config(), Config(learning_rate=torch.tensor(0.5))):
+        assert number(args, "lr") == 0.5
+    with warns("betas is 0.9,0.95"):
+        built(argparse.Namespace(betas=(0.9, 0.95)))
+    with warns("optimizer is SGD, but the default, adamw"):
+        built(argparse.Namespace(optimizer="SGD"))
+    with warns("--epsilon 0.1 is taken"):
+        built(parsed("--optim sgd --lr 0.1 --group enc=enc.* --enc-optim adamw", epsilon=0.1))
+
+
+def test_a_newer_option_that_is_set_after_parsing_gets_a_note(caplog):
+    args = parsed("--optim-scheduler noam", clock=1.0)
+    args.lr_noam_peak = 0.0005
+    built(args)
+    assert {message.split()[1] for message in caplog.messages} == {"args.lr_noam_peak"}

@@ -1,0 +1,206 @@
+"""One optimizer under several schedulers, and groups that come and go."""
+
+import copy
+import itertools
+import pickle
+
+import pytest
+import torch
+from plans import exactly, refused, sgd, used
+from torch.optim import lr_scheduler
+
+import espsched
+from espsched.adapters._common import count_real_updates
+
+pytestmark = pytest.mark.filterwarnings("error::espsched.ScheduleWarning")
+WARMUP = "--optim-scheduler constant --constant-warmup 3"
+
+
+def rates(optimizer):
+    return [group["lr"] for group in optimizer.param_groups]
+
+
+def group(lr):
+    return {"params": [torch.nn.Parameter(torch.ones(1))], "lr": lr}
+
+
+@pytest.mark.parametrize("order", ["os", "so", "s"])
+@pytest.mark.parametrize("rebuilt", [False, True])
+def test_bases_that_were_seen_before_a_load_are_certain(order, rebuilt):
+    flags = "--optim-scheduler linear --max-steps 8"
+    first = espsched.build_scheduler(sgd(0.1, 0.025), flags)
+    used(first, 4)
+    optimizer = sgd(0.05, 0.0125)
+    for _ in range(1 + rebuilt):
+        again = espsched.build_scheduler(optimizer, f"{flags} --resume-blend 0")
+    for part in order:
+        source, target = (first.optimizer, optimizer) if part == "o" else (first, again)
+        target.load_state_dict(source.state_dict())
+    assert (again.base_lrs, rates(optimizer)) == ([0.05, 0.0125], [0.025, 0.00625])
+
+
+@pytest.mark.parametrize("later_steps", [0, 2])
+def test_a_scheduler_that_has_been_succeeded_writes_nothing(later_steps):
+    def start():
+        return espsched.build_scheduler(sgd(1.0), WARMUP)
+
+    ours = start()
+    used(ours, 3)
+    optimizer, later = ours.optimizer, lr_scheduler.ExponentialLR(ours.optimizer, 0.5)
+    used(later, later_steps)
+    saved = copy.deepcopy(optimizer.state_dict())
+    optimizer.add_param_group(group(8.0))
+    assert rates(optimizer) == [0.5**later_steps, 8]
+
+    again = start()
+    lr_scheduler.ExponentialLR(again.optimizer, 0.5)
+    again.optimizer.load_state_dict(saved)
+    assert rates(again.optimizer) == [0.5**later_steps]
+    state = start()
+    state.step(3)
+    again.load_state_dict(state.state_dict())
+    assert rates(again.optimizer) == [0.5**later_steps]
+
+
+def test_only_the_latest_of_ours_is_at_work_and_hooks_do_not_pile_up():
+    optimizer, plan = sgd(1.0), espsched.load_plan(WARMUP)
+    kept = [espsched.build_scheduler(optimizer, plan) for _ in range(1200)]
+    kept[-1].step(2)
+    optimizer.load_state_dict(optimizer.state_dict())
+    optimizer.add_param_group(group(8.0))
+    assert rates(optimizer) == [0.75, 6]
+    assert len(optimizer._optimizer_load_state_dict_post_hooks) == 1
+
+
+def test_two_of_ours_stepped_together_are_refused_but_may_follow_each_other():
+    optimizer = sgd(1.0, weight_decay=0.5)
+    rate = espsched.build_scheduler(optimizer, WARMUP)
+    decay = espsched.build_scheduler(optimizer, "--schedulers weight_decay=linear", max_steps=4)
+    with refused("two schedulers", "one plan"):
+        for _ in range(2):
+            rate.step()
+            decay.step()
+    optimizer = sgd(1.0)
+    second = espsched.build_scheduler(optimizer, "--optim-scheduler linear", max_steps=4)
+    first = espsched.build_scheduler(optimizer, WARMUP)
+    assert used(first, 3) + used(second, 3) == [0.25, 0.5, 0.75, 1, 0.75, 0.5]
+
+
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_chaining_is_refused(ours_first):
+    optimizer = sgd(1.0)
+    children = [espsched.build_scheduler(optimizer, WARMUP)]
+    children.insert(ours_first, lr_scheduler.StepLR(optimizer, 30))
+    with refused("ChainedScheduler", "a+b"):
+        used(lr_scheduler.ChainedScheduler(children), 1)
+
+
+def test_chaining_by_hand_warns():
+    ours = espsched.build_scheduler(sgd(1.0), WARMUP)
+    theirs = lr_scheduler.StepLR(ours.optimizer, 3)
+    with pytest.warns(espsched.ScheduleWarning, match="overwrites"):
+        for _ in range(4):
+            used(ours, 1)
+            theirs.step()
+
+
+@pytest.mark.parametrize(
+    "add", [torch.optim.SGD.add_param_group, lambda o, g: o.add_param_group(g)]
+)
+def test_bases_stay_with_their_groups(add):
+    scheduler = espsched.build_scheduler(sgd(1.0, 2.0), WARMUP)
+    used(scheduler, 1)
+    scheduler.optimizer.param_groups.pop(0)
+    add(scheduler.optimizer, group(8.0))
+    scheduler.step()
+    assert (rates(scheduler.optimizer), scheduler.base_lrs) == ([1.5, 6], [2, 8])
+    scheduler.optimizer.param_groups.reverse()
+    scheduler.step()
+    assert rates(scheduler.optimizer) == [8, 2]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_schedules_a_late_group_from_its_first_update(clone):
+    scheduler = espsched.build_scheduler(sgd(1.0), WARMUP)
+    used(scheduler, 1)
+    optimizer, twin = clone((scheduler.optimizer, scheduler))
+    optimizer.add_param_group(group(8.0))
+    assert used(twin, 2, group=1) == [4, 6] and rates(scheduler.optimizer) == [0.5]
+
+
+@pytest.mark.parametrize("discarded", [False, True])
+def test_a_rate_set_by_hand_before_a_second_stage_warns(discarded):
+    optimizer = sgd(1.0)
+    first = espsched.build_scheduler(optimizer, WARMUP)
+    used(first, 2)
+    first = espsched.build_scheduler(optimizer, WARMUP)
+    if discarded:
+        del first
+    optimizer.param_groups[0]["lr"] = 0.01
+    with pytest.warns(espsched.ScheduleWarning, match="set to 0.01 by hand.*initial_lr"):
+        espsched.build_scheduler(optimizer, WARMUP)
+    optimizer.param_groups[0].update(lr=0.02, initial_lr=0.02)
+    assert espsched.build_scheduler(optimizer, WARMUP).get_last_lr() == exactly([0.005])
+
+
+@pytest.mark.parametrize("flags", [WARMUP, "--cool-down 2:4"])
+def test_an_integer_tensor_is_refused(flags):
+    with refused("torch.int64", "float tensor"):
+        espsched.build_scheduler(sgd(torch.tensor(1)), flags)
+
+
+def test_a_failing_key_leaves_the_others_where_they_were():
+    class Short(espsched.SchedulerInterface):
+        alias = "short"
+
+        def scale(self, n_iter):
+            return [1, 1][n_iter]
+
+    flags = f"{WARMUP} --schedulers weight_decay=short"
+    scheduler = espsched.build_scheduler(sgd(1.0, weight_decay=0.5), flags)
+    with refused("short", "update 2"):
+        used(scheduler, 2)
+    assert (scheduler.last_epoch, rates(scheduler.optimizer)) == (1, [0.5])
+
+
+def test_a_jump_by_keyword_under_an_adapter():
+    scheduler = espsched.build_scheduler(sgd(1.0), WARMUP)
+    count_real_updates(scheduler)
+    scheduler.step(epoch=3)
+    assert scheduler.get_last_lr() == [1]
+
+
+def test_a_successor_keeps_its_rate_through_a_load_and_then_a_new_group():
+    ours = espsched.build_scheduler(sgd(1.0), WARMUP)
+    used(ours, 3)
+    used(lr_scheduler.ExponentialLR(ours.optimizer, 0.5), 1)
+    ours.optimizer.load_state_dict(ours.optimizer.state_dict())
+    ours.optimizer.add_param_group(group(8.0))
+    assert rates(ours.optimizer) == [0.5, 8]
+
+
+@pytest.mark.parametrize("order", ["bos", "bso", "obs"])
+def test_the_drops_of_torchs_plateau_after_our_warm_up_survive_a_resume(order):
+    first = espsched.build_scheduler(sgd(1.0), WARMUP)
+    used(first, 3)
+    plateau = lr_scheduler.ReduceLROnPlateau(first.optimizer, patience=0)
+    for _ in range(2):
+        plateau.step(1.0)
+    optimizer = sgd(1.0)
+    for event in order:
+        if event == "b":
+            again = espsched.build_scheduler(optimizer, WARMUP)
+            plateau = lr_scheduler.ReduceLROnPlateau(optimizer, patience=0)
+        else:
+            source, target = (first.optimizer, optimizer) if event == "o" else (first, again)
+            target.load_state_dict(source.state_dict())
+    assert rates(optimizer) == [0.1]
+
+
+def test_two_of_ours_that_are_told_the_update_are_refused_too():
+    optimizer = sgd(1.0, weight_decay=0.5)
+    lines = (WARMUP, "--schedulers weight_decay=linear --max-steps 4")
+    both = [espsched.build_scheduler(optimizer, flags) for flags in lines]
+    with refused("two schedulers"):
+        for n, scheduler in itertools.product(range(3), both):
+            scheduler.step(n)
