@@ -11,6 +11,7 @@ from espsched.scheduler.runtime.hooks import OptimizerHooks
 from espsched.scheduler.runtime.old_pickles import migrated
 from espsched.scheduler.runtime.param_groups import (
     NAMED,
+    HParamRef,
     same,
     set_hparam,
     unwrapped,
@@ -50,7 +51,6 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
     ) -> None:
         self._in_sequential = self._is_succeeded = self._has_stepped = False
         self._was_shared = has_torch_scheduler(optimizer)
-        self._watch_groups = True
         self._hooks = OptimizerHooks.of(unwrapped(optimizer))
         _warn_of_values_set_by_hand(optimizer, self._hooks)
         rates = held_rates(optimizer)
@@ -107,13 +107,17 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
         return has_torch_scheduler(self.optimizer) and not self._was_shared
 
     def _groups_changed(self) -> None:
+        if not (self._set_by_others() or self._in_sequential or self._is_succeeded):
+            self._refresh()
+
+    def _set_by_others(self) -> dict[HParamRef, float]:
+        """Return the values in the groups that are not those that this scheduler has written."""
         known = {id(group) for group in self._bases.last_seen}
         self._follow_groups()
         groups = self._optimizer.param_groups
         planned = self._planned_now().items()
         written = {(i, key): x for (i, key), x in planned if i != NAMED and id(groups[i]) in known}
-        if not (self._in_sequential or self._is_succeeded or differences(self._optimizer, written)):
-            self._refresh()
+        return differences(self._optimizer, written)
 
     def _optimizer_loaded(self, was_in_force: bool) -> None:
         self._follow_groups()
@@ -159,20 +163,22 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
                 "rate anew. Multiply the schedules in one plan, as in --optim-scheduler a+b."
             )
         other = self._hooks.scheduler
-        is_ours = other not in (self, None) and other._has_stepped
-        is_shared = is_ours or self._watch_groups and has_torch_scheduler(self.optimizer)
-        if not (self._has_stepped and is_shared) or self._groups_hold_our_values():
-            return
-        if is_ours:
-            raise ConfigError(
-                "two schedulers are stepped on one optimizer, and each overwrites the other. "
-                "State all keys in one plan, as in --schedulers weight_decay=linear."
+        if other not in (self, None):  # Another of ours has been in force.
+            if self._has_stepped and other._has_stepped and not self._groups_hold_our_values():
+                raise ConfigError(
+                    "two schedulers are stepped on one optimizer, and each overwrites the other. "
+                    "State all keys in one plan, as in --schedulers weight_decay=linear."
+                )
+        elif self._watch_groups and (foreign := self._set_by_others()):
+            self._watch_groups = False
+            (index, key), value = next(iter(foreign.items()))
+            planned = self._planned_now()[index, key]
+            warn(
+                f"the {key} of group {index} is {value:.6g} at update {self._n}, where the plan "
+                f"has {planned:.6g}: another scheduler or the program has set it, and each step "
+                "overwrites it. State that change in the plan: a+plateau for ReduceLROnPlateau, "
+                "a+b to multiply schedules, --resume-blend for a new base."
             )
-        self._watch_groups = False
-        warn(
-            "something else, probably one of torch's schedulers, changed the optimizer's rate, "
-            "and this step overwrites it. To multiply schedules, use --optim-scheduler a+b."
-        )
 
     def _warn_of_a_doubtful_start(self, n_iter: int) -> None:
         inferred = self._bases.inferred

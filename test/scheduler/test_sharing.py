@@ -204,3 +204,48 @@ def test_two_of_ours_that_are_told_the_update_are_refused_too():
     with refused("two schedulers"):
         for n, scheduler in itertools.product(range(3), both):
             scheduler.step(n)
+
+
+def test_torchs_plateau_stepped_beside_ours_warns_at_its_first_drop():
+    ours = espsched.build_scheduler(sgd(1.0), WARMUP)
+    plateau = lr_scheduler.ReduceLROnPlateau(ours.optimizer, patience=0)
+    used(ours, 5)
+    plateau.step(1.0)
+    used(ours, 5)
+    plateau.step(2.0)
+    with pytest.warns(espsched.ScheduleWarning, match=r"0\.1 at update 10.*has 1:.*a\+plateau"):
+        assert used(ours, 2) == [0.1, 1]
+
+
+@pytest.mark.parametrize("flags", [WARMUP, "--schedulers momentum=linear --max-steps 20"])
+def test_a_loop_that_still_sets_the_rate_warns_once(flags):
+    ours = espsched.build_scheduler(sgd(1.0, 2.0, momentum=0.9), flags)
+    used(ours, 4)
+    with pytest.warns(espsched.ScheduleWarning, match="is 0.03 at update 4") as caught:
+        for _ in range(5):
+            for each in ours.optimizer.param_groups:
+                each["lr"] = 0.03
+            used(ours, 1)
+    assert len(caught) == 1 and rates(ours.optimizer) == [1, 2]
+
+
+@pytest.mark.parametrize("kind", [float, torch.tensor])
+@pytest.mark.parametrize("order", ["os", "so"])
+def test_a_rate_lowered_by_hand_after_a_resume_warns(order, kind):
+    first, again = (espsched.build_scheduler(sgd(1.0, kind(1.0)), WARMUP) for _ in range(2))
+    used(first, 4)
+    for part in order:
+        source, target = (first.optimizer, again.optimizer) if part == "o" else (first, again)
+        target.load_state_dict(source.state_dict())
+    again.optimizer.param_groups[1]["lr"] *= 0.5
+    with pytest.warns(espsched.ScheduleWarning, match="group 1 is 0.5.*--resume-blend"):
+        again.step()
+
+
+def test_a_rate_that_is_put_back_does_not_warn():
+    """torch's distributed checkpoints make a first update at rate 0 in this way."""
+    ours = espsched.build_scheduler(sgd(1.0), WARMUP)
+    for expected in (0.25, 0.5, 0.75):
+        ours.optimizer.param_groups[0]["lr"] = 0.0
+        ours.optimizer.param_groups[0]["lr"] = expected * 2 / 2
+        assert used(ours, 1) == [expected]

@@ -18,9 +18,14 @@ from espsched.utils.errors import ConfigError, did_you_mean, error_context
 from espsched.utils.numbers import count
 from espsched.utils.units import BATCH_KEY
 
+_UNWATCHED = {"lr": None}
+
 
 class Driver:
     """Counts the updates, and keeps each key at `base * scale(position)`."""
+
+    _watch_groups = True
+    """Whether a step looks for values that something else has set. It warns only once."""
 
     def __init__(
         self,
@@ -45,6 +50,9 @@ class Driver:
         # The list of groups that the writers were made for, and a copy to notice changes in it.
         self._group_list: Any = None
         self._groups: list[Any] = []
+        # One group stands for all in showing that something else has set the rate.
+        self._watched_group: Any = _UNWATCHED
+        self._written_rate: Any = None
         self._refresh()
 
     def __repr__(self) -> str:
@@ -76,7 +84,11 @@ class Driver:
             n = position = _update_number(epoch if n_iter is None else n_iter)
         groups = self._optimizer.param_groups
         try:
-            is_prepared = groups is self._group_list and groups == self._groups
+            is_prepared = (
+                groups is self._group_list
+                and groups == self._groups
+                and self._watched_group["lr"] is self._written_rate
+            )
         except (RuntimeError, ValueError):  # Two different groups' tensors were compared.
             is_prepared = False
         if not is_prepared:
@@ -93,6 +105,7 @@ class Driver:
             self._refresh()  # An earlier key may have moved already.
             raise
         self._n = n
+        self._written_rate = self._watched_group["lr"]
 
     def observe(self, metric: float) -> None:
         """Pass `metric`, a validation result, to the schedulers in force, such as `plateau`."""
@@ -226,6 +239,8 @@ class Driver:
         groups = self._optimizer.param_groups
         self._writers = self._values.writers(groups)
         self._group_list, self._groups = groups, list(groups)
+        watched = (group for group in groups if "lr" in group and self._watch_groups)
+        self._watched_group = next(watched, _UNWATCHED)
         if self._values.blend:
             self._writers.append((self._prepare_again_after_blend, None, None))
 

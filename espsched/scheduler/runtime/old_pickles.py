@@ -55,5 +55,4 @@ def migrated(old: dict[str, Any]) -> dict[str, Any]:
         "_groups": [],
         "_is_succeeded": False,
         "_has_stepped": True,
-        "_watch_groups": True,
     }
