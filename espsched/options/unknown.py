@@ -7,6 +7,7 @@ from espsched.optimizer.options import OPTIMIZER_OPTIONS
 from espsched.options.choices import COMMON_KEYS, Choice
 from espsched.options.fixed_flags import CONFIG_FLAGS
 from espsched.options.group_flags import OptimizerFlags, group_flag_names
+from espsched.options.other_names import our_flag_for, scheduler_option_for
 from espsched.options.registry import FlagRegistry, names_of, scheduler_actions
 from espsched.options.settings import Setting
 from espsched.scheduler.declare import yielding_options
@@ -61,6 +62,7 @@ def mistake_in(setting: Setting, flags: FlagRegistry) -> str | None:
                 return f"is not an option. Did you mean {_spelled(known, setting)}?"
     firm = [known for known, action in flags.by_name.items() if action.dest not in flags.yielding]
     if name not in CONFIG_FLAGS and (near := [known for known in firm if _is_near(name, known)]):
+        near = [name_of(flag)] if (flag := our_flag_for(name, flags)) else near
         suggestion = did_you_mean(setting.spelling, [_spelled(k, setting) for k in near])
         return f"is not an option.{suggestion or f' Did you mean {_spelled(near[0], setting)}?'}"
     return None
@@ -73,9 +75,15 @@ def _not_an_option(setting: Setting, flags: FlagRegistry, others: Iterable[str])
         return problem
     known = [_spelled(name, setting) for name in (*flags.by_name, *others)]
     longer = [name for name in known if name_of(name).endswith(f"_{setting.name}")]
-    longer += [_spelled("lr", setting)] * (setting.name == "learning_rate")
-    hint = f" Did you mean {min(longer, key=len)}?" if longer else ""
-    return f"is not an option.{hint or did_you_mean(setting.spelling, known)} --help lists them."
+    if flag := our_flag_for(setting.name, flags):
+        hint = f" Did you mean {_spelled(name_of(flag), setting)}?"
+    elif longer:
+        hint = f" Did you mean {min(longer, key=len)}?"
+    elif option := scheduler_option_for(setting.name):
+        hint = f" Choose a scheduler that has it: --optim-scheduler cosdecay --cosdecay-{option}."
+    else:
+        hint = did_you_mean(setting.spelling, known)
+    return f"is not an option.{hint} --help lists them."
 
 
 def _of_another_optimizer(name: str, flags: FlagRegistry) -> str | None:

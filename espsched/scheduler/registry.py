@@ -13,6 +13,25 @@ ENTRY_POINT_GROUP = "espsched.schedulers"
 SCHEDULER_DICT: dict[str, str] = {}
 """Alias to `module:Class`."""
 
+# What torch, transformers, ESPnet and fairseq call their schedulers of the same family.
+_OTHER_NAMES = {
+    "constant": "ConstantLR constant_with_warmup fixed",
+    "cosdecay": "CosineAnnealingLR WarmupCosineLR cosine_with_min_lr cosine_with_warmup",
+    "cyclic": "CyclicLR triangular",
+    "exp": "ExponentialLR",
+    "formula": "LambdaLR",
+    "invsqrt": "inverse_sqrt",
+    "linear": "LinearLR WarmupDecayLR linear_with_warmup",
+    "multistep": "MultiStepLR",
+    "noam": "NoamLR WarmupLR",
+    "onecycle": "OneCycleLR",
+    "plateau": "ReduceLROnPlateau",
+    "poly": "PolynomialLR polynomial polynomial_decay",
+    "restarts": "CosineAnnealingWarmRestarts cosine_with_restarts",
+    "step": "StepLR",
+    "wsd": "warmup_stable_decay",
+}
+
 # A class made in a function or a notebook cannot be imported by its path.
 _classes: dict[str, type] = {}
 
@@ -53,6 +72,10 @@ def _spelling(name: str, aliases: dict[str, str]) -> str | None:
     return next((alias for alias in aliases if name_of(alias) == name_of(name)), None)
 
 
+def _letters(name: str) -> str:
+    return name_of(name).replace("_", "")
+
+
 def installed_aliases() -> dict[str, str]:
     """Return the aliases that installed packages offer, without importing those packages."""
     from importlib.metadata import entry_points  # Slow to import, and seldom needed.
@@ -88,4 +111,10 @@ def look_up(name: str) -> Any:
     if alias := _spelling(name, installed):
         with error_context(f"the entry point {alias}"):
             return dynamic_import(alias, installed)
+    for alias, others in _OTHER_NAMES.items():
+        if _letters(name) in map(_letters, others.split()):
+            raise ConfigError(
+                f"{name} is another framework's name. Did you mean {alias}? Its options differ: "
+                f"see `espsched list {alias}`, or let `espsched convert` read your config."
+            )
     return dynamic_import(name, {**installed, **SCHEDULER_DICT})

@@ -82,9 +82,9 @@ class InverseSqrtScheduler(WarmedUp):
 
 
 class EdenScheduler(WarmedUp):
-    """A fall with both the update count and the whole epochs done, e.
+    """A warm-up, then a fall with both the updates and the epochs done.
 
-    Formula: (1 + (n/B)^2)^(-1/4) * (1 + (e/E)^2)^(-1/4), times a warm-up from s to 1
+    Formula: (1 + (n/B)^2)^(-1/4) * (1 + (e/E)^2)^(-1/4), e the whole epochs, times a warm-up from s
     Source: icefall's `Eden`.
 
     >>> eden = EdenScheduler.build("lr", lr_batches=100, warmup=10)
