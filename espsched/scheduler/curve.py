@@ -41,8 +41,9 @@ class Curve:
 
         Training calls this at every update, so it is kept to one call of the scheduler.
         """
+        scale_at = self._scale  # Python calls a local faster than an attribute that is no method.
         try:
-            scale = float(self._scale(position))
+            scale = float(scale_at(position))
         except SCALE_ERRORS:
             scale = math.nan
         if not 0.0 <= scale < self._ceiling:
@@ -50,7 +51,7 @@ class Curve:
         hparam = self.hparam
         for index, base in bases:
             targets[index][hparam] = base * scale
-        if scale in self._exact:
+        if self._exact and scale in self._exact:
             for index, base in bases:
                 if base in self._exact[scale]:
                     targets[index][hparam] = self._exact[scale][base]

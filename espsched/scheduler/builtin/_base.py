@@ -13,7 +13,7 @@ from espsched.utils.units import UnknownLength, duration, level, positive_durati
 
 def half_cosine(progress: float) -> float:
     """Fall from 1 to 0 as `progress` goes from 0 to 1."""
-    return (1 + math.cos(math.pi * progress)) / 2
+    return (1.0 + math.cos(math.pi * progress)) * 0.5
 
 
 def add_warmup(parser: _PrefixParser, warmup: int = 0, start: str | None = None) -> None:
@@ -177,12 +177,12 @@ class Decaying(WarmedUp):
         self._decay_start, self._decay_length = self.warmup, self.total - self.warmup
 
     def _after_warmup(self, n_iter: int) -> float:
-        done = n_iter - self._decay_start
-        if done >= self._decay_length:
-            return self.end
+        done, length, end = n_iter - self._decay_start, self._decay_length, self.end
+        if done >= length:
+            return end
         if done <= 0:
             return 1.0
-        return self.end + (1 - self.end) * self._shape(done / self._decay_length)
+        return end + (1.0 - end) * self._shape(done / length)
 
     def _shape(self, progress: float) -> float:
         """Fall from 1 to 0 as `progress` goes from 0 to 1."""

@@ -74,7 +74,9 @@ def replace_hparam(group: Group, key: str, value: Any) -> None:
 
 def set_hparam(group: Group, key: str, value: float) -> None:
     """Set a number. A tensor is filled in place, since compiled code holds on to it."""
-    if is_tensor(current := get_hparam(group, key)):
+    if type(group.get(key)) is float:
+        group[key] = value
+    elif is_tensor(current := get_hparam(group, key)):
         current.fill_(value)
     else:
         replace_hparam(group, key, value)

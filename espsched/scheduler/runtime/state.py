@@ -39,11 +39,13 @@ class Blend(NamedTuple):
     origins: dict[HParamRef, float]
 
     def applied(self, values: dict[HParamRef, float], position: Any) -> dict[HParamRef, float]:
-        if not self.start <= position < self.start + self.length:
+        start, length, origins = self
+        if not start <= position < start + length:
             return values
+        done = position - start
         return values | {
-            ref: old + (values[ref] - old) * (position - self.start) / self.length
-            for ref, old in self.origins.items()
+            ref: old + (values[ref] - old) * done / length
+            for ref, old in origins.items()
             if ref in values
         }
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from espsched.scheduler.builtin.flat import NoScheduler
@@ -62,36 +61,33 @@ class _ByBase:
             indices[base].append(index)
         self._bases = list(enumerate(indices))
         self._values: list[dict[str, float]] = [{} for _ in indices]
-        # Each picks its groups from the live list, always as a sequence.
-        picks = [
-            itemgetter(*i) if i[1:] else itemgetter(slice(i[0], i[0] + 1)) for i in indices.values()
-        ]
-        self._rows: list[tuple[dict[str, float], Any]] = list(zip(self._values, picks, strict=True))
+        self._rows = list(zip(self._values, indices.values(), strict=True))
 
     def set_floats(self, position: Any, groups: Sequence[Group], _: None) -> None:
         self._write(position, self._values, self._bases)
         hparam = self._hparam
-        for own, pick in self._rows:
+        for own, indices in self._rows:
             value = own[hparam]
-            for group in pick(groups):
-                group[hparam] = value
+            for index in indices:
+                groups[index][hparam] = value
 
     def set_betas(self, position: Any, groups: Sequence[Group], place: int) -> None:
         self._write(position, self._values, self._bases)
-        for own, pick in self._rows:
+        for own, indices in self._rows:
             value, old = own[self._hparam], None
-            for group in pick(groups):
+            for index in indices:
+                group = groups[index]
                 # Groups with equal betas get one tuple, which the next step knows at a glance.
-                if group["betas"] is not old and group["betas"] != old:
+                if group["betas"] is not old and (old is None or group["betas"] != old):
                     old = group["betas"]
                     new = (old[0], value) if place else (value, old[1])
                 group["betas"] = new
 
     def set_each(self, position: Any, groups: Sequence[Group], _: None) -> None:
         self._write(position, self._values, self._bases)
-        for own, pick in self._rows:
-            for group in pick(groups):
-                set_hparam(group, self._hparam, own[self._hparam])
+        for own, indices in self._rows:
+            for index in indices:
+                set_hparam(groups[index], self._hparam, own[self._hparam])
 
 
 def make_bindings(resolved: Resolved) -> list[Binding]:
@@ -113,9 +109,11 @@ def values_at(bindings: Iterable[Binding], position: Any) -> dict[HParamRef, flo
     """Return what the bindings would write."""
     values: dict[HParamRef, float] = {}
     for curve, bases in bindings:
-        targets: dict[int, dict[str, float]] = defaultdict(dict)
+        hparam = curve.hparam
+        targets: dict[int, dict[str, float]] = {index: {} for index in bases}
         curve.write(position, targets, bases.items())
-        values |= {(index, curve.hparam): own[curve.hparam] for index, own in targets.items()}
+        for index, own in targets.items():
+            values[index, hparam] = own[hparam]
     return values
 
 

@@ -51,8 +51,10 @@ class ScheduledValues:
         return result
 
     def rounded(self, values: dict[HParamRef, float]) -> dict[HParamRef, float]:
-        refs = {(NAMED, curve.hparam): curve for curve in self._resolved.named}
-        return values | {ref: refs[ref].rounded(values[ref]) for ref in refs.keys() & values.keys()}
+        for curve in self._resolved.named:
+            if (ref := (NAMED, curve.hparam)) in values:
+                values = values | {ref: curve.rounded(values[ref])}
+        return values
 
     def prepare(self, position: Any, optimizer: Any) -> None:
         """Write all values, into groups that may be new, with their bases beside them."""
