@@ -26,6 +26,15 @@ class _GatedStep:
         self.scheduler, self.trust_host, self.accelerator = scheduler, trust_host, accelerator
         self.watch(scheduler.optimizer)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "watches": [], "optimizer": self.scheduler.optimizer}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy of an optimizer has no hooks, and the scheduler's copy may still be empty."""
+        vars(self).update(state)
+        if (optimizer := vars(self).pop("optimizer", None)) is not None:
+            self.watch(optimizer)
+
     def watch(self, optimizer: Any) -> None:
         self.watches = [UpdateWatch(member) for member in members_of(optimizer)]
 

@@ -24,17 +24,16 @@ def main(argv: list[str]) -> int:
         warnings.simplefilter("ignore", ScheduleWarning)
     args = read_args(get_parser(), argv)
     check_arguments(args)
-    from espsched.lm.train import train  # Late, so that --help and a mistake do not wait for torch.
+    import torch  # Late, so that --help and a mistake do not wait for it.
+
+    from espsched.lm.train import train
 
     try:
         return train(args)
     except FloatingPointError as error:
         print(f"espsched train: error: {error}", file=sys.stderr)
         return 1
-    except (MemoryError, RuntimeError) as error:
-        # On a CPU, torch reports a failed allocation as a plain RuntimeError.
-        if not isinstance(error, MemoryError) and "allocate" not in str(error):
-            raise
+    except (MemoryError, torch.OutOfMemoryError) as error:
         raise ConfigError(
             "There is not enough memory. Lower --batch-size, --context, --width or --layers."
         ) from error

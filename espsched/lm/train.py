@@ -11,6 +11,7 @@ from espsched.builders import build_optimizer, build_scheduler
 from espsched.lm.batches import TrainBatches, valid_batches
 from espsched.lm.corpus import Corpus, load_corpus
 from espsched.lm.directory import RunDirectory
+from espsched.lm.memory import require_memory
 from espsched.lm.model import CharTransformer, next_character_loss
 from espsched.lm.options import DEFAULT_MAX_STEPS, recorded_options
 from espsched.lm.saved import SettingsHook
@@ -30,7 +31,7 @@ from espsched.trainer import (
     ValidationHook,
     process_group,
 )
-from espsched.trainer.distributed import gather, on_rank_zero, rank, world_size
+from espsched.trainer.distributed import gather, on_rank_zero, pick_device, rank, world_size
 from espsched.trainer.hooks.base import Every
 from espsched.utils.errors import ConfigError, note, warn
 from espsched.utils.units import BATCH_KEY, Run
@@ -49,6 +50,7 @@ def train(args: argparse.Namespace) -> int:
         if checkpoint is not None:
             settings.check(checkpoint)
         plan = with_sizes_of_data(stated, data, corpus, checkpoint)
+        require_memory(args, len(corpus.vocabulary), pick_device(device))
         model = _build_model(args, corpus)
         optimizer = build_optimizer(model, plan)
         scheduler = build_scheduler(optimizer, plan)

@@ -8,17 +8,16 @@ from typing import Any
 import torch
 
 from espsched.optimizer.clipping import leave_clipping_to_the_owner
+from espsched.optimizer.delegating import DelegatingOptimizer, Share
 from espsched.utils.errors import ConfigError
 from espsched.utils.names import group_name_of
 
 
-class CombinedOptimizer(torch.optim.Optimizer):
+class CombinedOptimizer(DelegatingOptimizer):
     """Updates each parameter group by its own algorithm.
 
-    It holds all groups and one `state`, as any optimizer does, and lends each of `optimizers` its
-    share of them for a step. So whatever saves, loads, moves or shards those two works unchanged.
-    A group goes to the optimizer that was built with a group of its `"name"`, up to any `/`, or
-    else to the first.
+    A group goes to the one of `optimizers` that was built with a group of its `"name"`, up to any
+    `/`, or else to the first.
 
     `order` lists the groups' names in the order that `param_groups` is to have.
     """
@@ -44,17 +43,6 @@ class CombinedOptimizer(torch.optim.Optimizer):
             self.state.update(optimizer.state)  # Adagrad fills it as it is built.
             leave_clipping_to_the_owner(optimizer)
         self._lend_groups()
-
-    def step(self, closure: Any = None) -> Any:
-        loss = None
-        if closure is not None:
-            with torch.enable_grad():
-                loss = closure()
-        self._lend_groups()
-        for optimizer in self.optimizers:
-            if optimizer.param_groups:
-                optimizer.step()
-        return loss
 
     def optimizer_of(self, group: dict[str, Any]) -> torch.optim.Optimizer:
         """Return the optimizer that updates a group."""
@@ -92,12 +80,11 @@ class CombinedOptimizer(torch.optim.Optimizer):
             self.state.update(optimizer.state)
         self._lend_groups()
 
-    @torch.compiler.disable
-    def _lend_groups(self) -> None:
-        """A host may have replaced the groups or the state since the last step."""
-        for optimizer in self.optimizers:
-            own = [group for group in self.param_groups if self.optimizer_of(group) is optimizer]
-            optimizer.param_groups[:], optimizer.state = own, self.state
+    def _shares(self) -> list[Share]:
+        return [
+            (optimizer, [g for g in self.param_groups if self.optimizer_of(g) is optimizer])
+            for optimizer in self.optimizers
+        ]
 
 
 def _require_plain(optimizer: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from espsched.scheduler.runtime.param_groups import STANDARD_HPARAMS, numbers_in
 from espsched.scheduler.runtime.updates import scaled_update
 from espsched.trainer import distributed
 from espsched.trainer.batch import Criterion, Outcome, count_examples, run_model, to_device
@@ -163,7 +164,7 @@ class Trainer:
             made = scaled_update(self._scaler, self.optimizer)
         except RuntimeError as error:
             # torch has no exception class for a step size that float32 cannot hold.
-            if "without overflow" not in str(error):
+            if not any(map(_has_huge_hparam, self.optimizer.param_groups)):
                 raise
             raise FloatingPointError(
                 f"The step of update {self.cur_step} is not finite in 32 bits. Try a lower --lr."
@@ -261,3 +262,9 @@ class Trainer:
                 "Try a lower --lr, a warm-up or --max-grad-norm."
             )
         return loss
+
+
+def _has_huge_hparam(group: dict[str, Any]) -> bool:
+    """Whether the product of two such numbers, as a step size is, would overflow in float32."""
+    numbers, limit = numbers_in(group), math.sqrt(torch.finfo(torch.float32).max)
+    return any(numbers.get(key, 0) > limit for key in STANDARD_HPARAMS)

@@ -206,7 +206,9 @@ def test_tensorboard_events_pass_the_check(out):
         assert main(["check", str(out / log), *flags.split(), "--noam-warmup", "5"]) == 1
 
 
-@pytest.mark.parametrize("flags", ["--optim sgd --lr 1e20", "--lr 1e39", "--lr 1e30 --max-steps 1"])
+@pytest.mark.parametrize(
+    "flags", ["--optim sgd --lr 1e20", "--lr 1e39", "--lr 1e38", "--lr 1e30 --max-steps 1"]
+)
 def test_a_loss_that_is_not_finite_stops_the_run(out, capsys, flags):
     assert train(out, flags) == 1
     assert "not finite" in capsys.readouterr().err.splitlines()[-1]
@@ -245,6 +247,7 @@ def test_a_text_that_will_not_do_is_named(tmp_path, out, capsys, content, messag
         ("--optim-scheduler plateau --valid-every 0", "nothing to observe"),
         ("--group enc='enc.*'", "head.weight"),
         ("--width 100000000000000", "not enough memory"),
+        ("--batch-size 10000000000000 --device cpu", "not enough memory"),
     ],
 )
 def test_a_mistake_is_one_message_and_writes_nothing(

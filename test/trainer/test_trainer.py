@@ -136,6 +136,15 @@ def test_gradients_that_always_overflow_end_the_run():
         trainer.fit(1)
 
 
+def test_only_a_huge_rate_is_blamed_for_an_error_in_the_optimizer():
+    with pytest.raises(FloatingPointError, match="not finite in 32 bits"):
+        toy_trainer(flags="--optim sgd --lr 1e39")[0].fit(1)
+    trainer, _ = toy_trainer()
+    trainer.optimizer.register_step_pre_hook(lambda *_: torch.ones(2) + torch.ones(3))
+    with pytest.raises(RuntimeError, match="must match the size"):
+        trainer.fit(1)
+
+
 @pytest.mark.parametrize("precision, dtype", [("bf16", torch.bfloat16), ("fp16", torch.float16)])
 def test_mixed_precision_computes_in_half_and_keeps_full_weights(precision, dtype):
     trainer, _ = toy_trainer(precision=precision)
