@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import accumulate
+from operator import or_
 from pathlib import PurePath
 
 import yaml
@@ -48,6 +50,11 @@ def _is_a_value(words: list[Word], index: int) -> bool:
     return is_one_word and index > 0 and words[index - 1].text.startswith("--")
 
 
+def _is_config(text: str, after_flags: bool) -> bool:
+    """JSON after a flag is more of that flag's data, as in `--train_files a.json b.json`."""
+    return text.endswith(CONFIG_SUFFIXES) and not (after_flags and text.endswith(".json"))
+
+
 def training_commands(commands: list[list[Word]]) -> list[list[Word]]:
     """Return the commands that state a schedule, or failing that, those that name a config."""
     if commands and all(_FLAG.match(words[0].text) for words in commands):
@@ -61,7 +68,8 @@ def training_commands(commands: list[list[Word]]) -> list[list[Word]]:
     def names_config(words: list[Word]) -> bool:
         program, start = program_of(words)
         texts = [word.text for word in words[start:]]
-        has_config = any(t.endswith(CONFIG_SUFFIXES) or t == "--config" for t in texts)
+        after_flags = accumulate((bool(_FLAG.match(text)) for text in texts), or_)
+        has_config = "--config" in texts or any(map(_is_config, texts, after_flags))
         return bool(program) and (has_config or program in (*_TRAINERS, *_TRAINERS_NOT_READ))
 
     return list(filter(states_schedule, commands)) or list(filter(names_config, commands))
@@ -94,7 +102,7 @@ class Command:
                     self._set(key, values, word, flag[0])
             elif override := _OVERRIDE.fullmatch(word.text):
                 self._set(override[1], [override[2]], word, override[1])
-            elif word.text.endswith(CONFIG_SUFFIXES):
+            elif _is_config(word.text, after_flags=bool(self.flags)):
                 self._files.append(word)
             elif source := unknown_in(word.text):
                 self._unknown_word(word, source)

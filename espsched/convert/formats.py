@@ -97,8 +97,8 @@ FORMATS = {
         megatron.read,
         """lr_decay_style+train_iters lr_decay_style+micro_batch_size train_iters+micro_batch_size
         train_iters+lr_warmup_iters train_samples+global_batch_size lr_decay_samples+lr
-        lr_warmup_samples+lr train_iters+lr_warmup_fraction rampup_batch_size
-        --lr-decay-style $pretrain_gpt.py $pretrain_bert.py $pretrain_t5.py""",
+        lr_warmup_samples+lr train_iters+lr_warmup_fraction rampup_batch_size --lr-decay-style
+        micro_batch_size+lr_warmup_fraction $pretrain_gpt.py $pretrain_bert.py $pretrain_t5.py""",
         "lr lr_decay_style",
     ),
     "torchtitan": Format(

@@ -238,7 +238,20 @@ class Section:
         for key, value in old.items():
             self.data.add(spelling(key), value, old.places.get(key, ""), old.flags.get(key))
         self.data.repeated.update(map(spelling, old.repeated))
-        self.data.program = old.program
+        self.data.program, self.data.processes = old.program, old.processes
+
+    def expand_abbreviations(self, *names: str) -> None:
+        """Take `--warmup_step` for `warmup_steps`, as argparse does, if only its end is missing."""
+        in_full = {
+            key: name
+            for key in self.data.flags.keys() - set(names)
+            for name in names
+            if name.startswith(key) and len(key) > len(name) * 2 / 3 and name not in self.data
+            if sum(other.startswith(key) for other in names) == 1
+        }
+        for key, name in in_full.items():
+            self.report.notes.append(f"{self.name(key)} is taken as short for {self.name(name)}.")
+        self.respell(lambda key: in_full.get(key, key))
 
     def skip(self, *keys: str) -> None:
         self._asked.update(keys)

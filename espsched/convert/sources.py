@@ -152,6 +152,8 @@ def _refuse_cut_command(commands: list[list[Word]], every: list[list[Word]], nam
 
 
 def _refuse_missing(file: str, place: str) -> Table:
+    if "\n" in file:
+        raise ConfigError(f"{place}: a config is given as text. Save it, and convert that file.")
     cause = "is not plain text" if unknown_in(file) else "is not found from here or from the script"
     raise ConfigError(
         f"{place}: the command takes settings from {readable(file)}, which {cause}. Convert that "

@@ -9,7 +9,7 @@ _RATE = re.compile(r"\b(b?lr[s0f]?|learning rates?|learningrate|eta min)\b")
 _SHAPE = re.compile(
     r"\b(warm ?up\w*|sched\w*|anneal\w*|cool ?down|decay\w*|milestones?|cosine|restarts?|plateau"
     r"|one ?cycle|num cycles|t max|t 0|wsd|pct start|relora steps|relative step)\b"
-    r"|^((num|n|nb|max|total|train|training) )*(epochs?|iters|iterations)$"
+    r"|^((num|n|nb|max|total|train|training) )*(epochs?|episodes|iters|iterations)$"
     r"|^((num|n|max|total|train|training) )+(steps?|updates?|iter)$|^train (samples|tokens)$"
 )
 # These have schedules and warm-ups of their own, which leave the rate alone.

@@ -5,12 +5,13 @@ import json
 import pytest
 from convert.converted import saved
 
-from espsched import ConfigError, Run
+from espsched import ConfigError, Run, load_plan
 from espsched.convert import Hints, convert
 from espsched.convert.formats import FORMATS
 from espsched.convert.unknown_keys import looks_like_schedule
 
 RUN = Run(1000, 100)
+NOAM = "optim: adam\noptim_conf: {lr: 1e-3}\nscheduler: warmuplr\n"
 OTHER_TOOLS = [
     (
         "litgpt",
@@ -46,6 +47,15 @@ OTHER_TOOLS = [
     ("ultralytics", "a.yaml", "lr0: 0.01\nlrf: 0.01\nwarmup_epochs: 3.0\nepochs: 100"),
     ("ms-swift", "a.sh", "swift sft --learning_rate 1e-4 --num_train_epochs 1"),
     ("DeiT", "a.sh", "python main.py --sched cosine --lr 5e-4 --data-path in1k"),
+    ("WeNet", "a.yaml", NOAM + "dataset_conf: {batch_conf: {batch_size: 12}}"),
+    ("FunASR", "a.yaml", NOAM + "train_conf: {max_epoch: 70}"),
+    ("PaddleSpeech", "a.yaml", NOAM + "global_grad_clip: 3.0"),
+    ("icefall", "a.sh", "./train.py --exp-dir exp --max-duration 300 --num-epochs 9"),
+    ("verl", "a.sh", "python -m verl.trainer.main_ppo actor_rollout_ref.actor.optim.lr=2e-6"),
+    ("OpenRLHF", "a.sh", "deepspeed --module openrlhf.cli.train_rm --learning_rate 2e-6"),
+    ("open_clip", "a.sh", "python -m training.main --train-data a --model b --wd 0.2 --lr 1e-3"),
+    ("kohya's sd-scripts", "a.toml", '[net]\nnetwork_module = "a"\n[opt]\nlearning_rate = 1e-4'),
+    ("BasicSR", "a.yml", "train: {optim_g: {lr: 1e-4}, scheduler: {type: MultiStepLR}}"),
     ("Megatron-DeepSpeed", "a.sh", "deepspeed pretrain_gpt.py --lr 1e-4 --lr-decay-tokens 9000"),
 ]
 
@@ -100,6 +110,20 @@ def test_from_does_not_overrule_another_formats_own_keys(tmp_path):
         convert(path, RUN, "transformers")
     with pytest.raises(ConfigError, match="has keys of transformers .* and of timm"):
         convert(saved(tmp_path, "lr_scheduler_type: cosine\nsched: cosine"), RUN)
+
+
+@pytest.mark.parametrize("key", ["with_tracking", "zero_stage", "batch_size"])
+def test_a_program_that_only_borrows_the_trainers_names_is_pointed_out(key, tmp_path):
+    text = f"learning_rate: 1e-3\nnum_train_epochs: 10\n{key}: 2\n"
+    assert f"{key} is no argument of the Trainer" in convert(saved(tmp_path, text), RUN).notes[0]
+
+
+def test_a_loop_of_its_own_may_round_a_warmup_another_way(tmp_path):
+    path = saved(tmp_path, "lr_scheduler_type: linear\nwarmup_ratio: 0.0125\nwith_tracking: true")
+    with pytest.raises(ConfigError, match="with_tracking: .*its own loop.*--ignore-key"):
+        convert(path, RUN)
+    rates = load_plan(convert(path, RUN, hints=Hints(["with_tracking"])).flags).values("lr")
+    assert rates.argmax() == 13
 
 
 def test_axolotl_is_a_cosine_over_one_epoch(tmp_path):

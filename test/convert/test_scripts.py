@@ -75,6 +75,10 @@ HF_LINE = "--optim adamw --lr 0.002 --optim-scheduler linear --max-steps 100"
         f"stage=9\nif [ $stage -le 2 ]; then\n  {HF} --learning_rate 2e-3\nfi",
         f"sbatch <<EOF\n#!/bin/bash\n{HF} --learning_rate 2e-3\nEOF",
         f"read -r -d '' ARGS <<EOF\n--learning_rate 2e-3\nEOF\n{HF} $ARGS",
+        f"{HF} --learning_rate 2e-3 --train_files a.json b.json",
+        "python score.py --output a.json\necho 'x' | python merge.py --inputs a.json b.json\n"
+        "cat > a.yaml <<EOF\nlearning_rate: 2e-3\nmax_steps: 100\nmax_grad_norm: 0\nEOF\nllamafactory-cli train a.yaml",
+        "python t.py --per_device_train_batch_size 2 --learning_rate 2e-3 --max_step 100 --max_grad_norm 0",
         "--learning_rate 2e-3\n--max_steps 100\n--max_grad_norm 0\n",
         "LR=2e-3\ncat > $TMP/a.yaml <<EOF\nlearning_rate: $LR\nmax_steps: 9\noutput_dir: $OUT\nEOF\n"
         "llamafactory-cli train $TMP/a.yaml max_steps=100 max_grad_norm=0",
@@ -125,6 +129,11 @@ def test_a_number_that_is_not_plain_text_is_refused_by_name(start, named, line, 
         (f"{HF} \\ \n --warmup_steps 5", "a space after a backslash"),
         (f"{HF} --warmup_steps 1\n\n{HF}", r"--command: 1 \(line 1\), 2 \(line 3\)"),
         (f"{HF} --num_warmup_steps 5", "--num_warmup_steps: looks as if it shapes"),
+        (f"{HF} --total_episodes 5000", "--total_episodes: looks as if it shapes"),
+        (f"{HF} --per_device_train_batch_size 2 --warmup 5", "--warmup: looks as if it shapes"),
+        (f"{HF} --lr_scheduler_type cosine_with_min_lr --min_lr 1e-6", "does not read --min_lr;"),
+        ("python t.py --sched cosine --lr 1 --batch_size 8", "--batch_size: .*another program"),
+        ("python t.py fit --config 'a: 1\nb: 2'", "run.sh:1: a config is given as text"),
         (f"{HF} -lr 1", "-lr: looks as if it shapes"),
         (f"{HF} \u2013warmup_steps 5", "warmup_steps.*: looks as if it shapes"),
         (f"{HF} --learning_rate", "--learning_rate: "),
@@ -231,6 +240,23 @@ FILES = {
 def test_each_frameworks_command(text, expected, line):
     assert line(text, Run(None, 10), FILES) == expected
     assert shlex.join(convert(text, Run(None, 10)).flags) == expected
+
+
+def test_a_flag_may_be_cut_short_as_argparse_allows(line):
+    timm = "python t.py --sched constant --lr 1 --warmup-lr 0 --warmup-epoch 2 --epochs 3"
+    assert trained_rates(shlex.split(line(timm, Run(None, 1))), 3, 1) == [0, 0.5, 1]
+    assert "--warmup-epoch is taken as short for --warmup-epochs" in line.notes
+    hf = "python t.py --per_device_train_batch_size 2 --learning_rate 1 --max_steps 3"
+    flags = shlex.split(line(f"{hf} --lr_scheduler cosine"))
+    assert trained_rates(flags, 3, 3) == pytest.approx([1, 0.75, 0.25])
+
+
+def test_fairseqs_older_cosine_falls_from_max_lr_to_lr(line):
+    flags = line(
+        "fairseq-train d --lr-scheduler cosine --max-lr 1 --lr 0.2 --min-lr 1e-9 --warmup-updates 2 "
+        "--lr-period-updates 2 --lr-shrink 0.5 --max-update 6"
+    )
+    assert trained_rates(shlex.split(flags), 6, 6) == pytest.approx([0.2, 0.6, 1, 0.6, 0.5, 0.3])
 
 
 def test_a_deepspeed_config_that_the_script_writes(line):

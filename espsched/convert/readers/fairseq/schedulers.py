@@ -38,7 +38,12 @@ def _inverse_sqrt(training: Training) -> Schedule:
 
 
 def _cosine(training: Training) -> Schedule:
-    options, timeline, floor = training.options, training.recipe.timeline, training.floor()
+    options, timeline = training.options, training.recipe.timeline
+    if "max_lr" in options:
+        training.recipe.note("max_lr is from fairseq 0.10 or before, where lr is the floor.")
+        peak, floor = training.max_lr(), training.rates[0]
+    else:
+        peak, floor = training.rates[0], training.floor()
     warmup, start = training.warmup(floor)
     period = options.switch("lr_period_updates", real, -1.0)
     options.skip("max_update", "t_mult", "lr_shrink")
@@ -46,7 +51,7 @@ def _cosine(training: Training) -> Schedule:
         raise options.error("lr_period_updates", f"{period:g} is less than one update.")
     if period <= 0:
         period = training.horizon() - warmup
-    scale, ramp = Scale(training.rates[0]), {"warmup": warmup, "start": Rate(start)}
+    scale, ramp = Scale(peak), {"warmup": warmup, "start": Rate(start)}
     if period <= 0:
         if not timeline.ends_by(warmup):
             raise options.error("warmup_updates", "leaves no time for the cosine; shorten it.")
@@ -95,10 +100,8 @@ def _tri_stage(training: Training) -> Schedule:
 
 def _triangular(training: Training) -> Schedule:
     options, floor = training.options, training.rates[0]
-    peak = options.get("max_lr", positive)
+    peak = training.max_lr()
     half = options.get("lr_period_updates", positive, 5000.0) // 2
-    if peak <= floor:
-        raise options.error("max_lr", f"{peak:g} must be above lr, {floor:g}.")
     if half == 0:
         raise options.error("lr_period_updates", "must be at least 2.")
     shrink = options.get("lr_shrink", non_negative, 0.1)

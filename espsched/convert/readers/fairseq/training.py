@@ -35,3 +35,9 @@ class Training(NamedTuple):
         if floor >= self.rates[0]:
             raise self.options.error("min_lr", f"{floor:g} must be below lr, {self.rates[0]:g}.")
         return floor
+
+    def max_lr(self) -> float:
+        peak = self.options.get("max_lr", non_negative)
+        if peak <= self.rates[0]:
+            raise self.options.error("max_lr", f"{peak:g} must be above lr, {self.rates[0]:g}.")
+        return peak

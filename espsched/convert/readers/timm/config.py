@@ -15,9 +15,12 @@ _SCHEDULE_KEYS = """warmup_epochs warmup_lr warmup_prefix min_lr cooldown_epochs
     lr_cycle_limit lr_k_decay lr_decay_fn lr_stable_timescale lr_noise lr_noise_pct lr_noise_std
     lr_base lr_base_size lr_base_scale layer_decay layer_decay_min_scale layer_decay_no_opt_scale
     lr"""
+_DASHED_FLAGS = (*_SCHEDULE_KEYS.split(), "batch_size", "weight_decay")
 
 
 def read(config: Section, recipe: Recipe) -> None:
+    _refuse_other_spellings(config)
+    config.expand_abbreviations(*_SCHEDULE_KEYS.split())
     name = config.choice("sched", TYPES, "cosine")
     if name != "none" and config.get("lr_noise", str, None) is not None:
         raise config.error(
@@ -37,6 +40,17 @@ def read(config: Section, recipe: Recipe) -> None:
     for key in config.unread():
         if key.replace("-", "_") in _SCHEDULE_KEYS.split() and config.is_on(key):
             recipe.left_out(key, "in a file, timm reads only names with underscores")
+
+
+def _refuse_other_spellings(config: Section) -> None:
+    """Many programs have borrowed `--sched`, with defaults and a loop of their own."""
+    for key, flag in config.data.flags.items():
+        if "sched" in config.data.flags and key in _DASHED_FLAGS and "_" in flag:
+            raise config.error(
+                key,
+                "timm spells it with dashes, so this is another program, whose defaults are not "
+                "known. `espsched infer LOG` finds the flags from the run's log.",
+            )
 
 
 def _rate_for_batch(optimizer: str, config: Section, recipe: Recipe) -> float:

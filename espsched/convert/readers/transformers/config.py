@@ -7,7 +7,7 @@ from espsched.convert.forms import Schedule, form
 from espsched.convert.readers import deepspeed, own
 from espsched.convert.readers.transformers.schedulers import TYPES, Arguments
 from espsched.convert.recipe import Recipe
-from espsched.convert.section import Section, Table, word
+from espsched.convert.section import Section, Table, is_off, word
 from espsched.utils.errors import quoted
 from espsched.utils.numbers import non_negative, real
 
@@ -18,9 +18,17 @@ RATES_OF_PARTS = """mm_projector_lr mm_vision_tower_lr vision_lr vision_tower_lr
 _ADAMW = ("torch", "torch_fused", "torch_xla", "torch_npu_fused", "hf")
 _ADAM_OPTIONS = {"beta1": "adam_beta1", "beta2": "adam_beta2", "eps": "adam_epsilon"}
 _HOSTS_KEYS = ("optim", "max_steps", "weight_decay", "max_grad_norm")
+_SCHEDULE_KEYS = """learning_rate lr_scheduler_type warmup_steps warmup_ratio max_steps
+    num_train_epochs"""
+# Programs with these have borrowed the Trainer's names, for a loop on Accelerate or DeepSpeed.
+_KEYS_OF_OWN_LOOPS = """with_tracking checkpointing_steps num_warmup_steps max_train_steps
+    zero_stage ds_config ds_file deepspeed_config"""
 
 
 def read(config: Section, recipe: Recipe) -> None:
+    if "per_device_train_batch_size" in config:  # Without it, `--lr_scheduler` is diffusers'.
+        config.expand_abbreviations(*_SCHEDULE_KEYS.split())
+    _check_for_own_loop(config, recipe)
     if "lr_scheduler" in config and "lr_scheduler_type" not in config:
         raise config.error(
             "lr_scheduler", "is another tool's key; transformers reads lr_scheduler_type."
@@ -37,6 +45,23 @@ def read(config: Section, recipe: Recipe) -> None:
         own.read_plan(plan, recipe, _HOSTS_KEYS if plan is config else ())
     else:
         read_schedule(arguments, lambda: stock_schedule(arguments, "lr_scheduler_type", "linear"))
+
+
+def _check_for_own_loop(config: Section, recipe: Recipe) -> None:
+    signs = [key for key in _KEYS_OF_OWN_LOOPS.split() if key in config]
+    if signs and not is_off(config.data.get("warmup_ratio")):
+        raise config.error(
+            signs[0],
+            "is no argument of the Trainer, so the program has its own loop, and its own way to "
+            f"round a warmup_ratio. For the Trainer's, which is up, add --ignore-key {signs[0]}.",
+        )
+    if "per_device_train_batch_size" not in config:
+        signs += [key for key in ("batch_size", "train_batch_size") if key in config]
+    if signs:
+        recipe.note(
+            f"{config.name(signs[0])} is no argument of the Trainer; the program is taken to "
+            "schedule the rate as the Trainer does."
+        )
 
 
 def stock_schedule(arguments: Arguments, key: str, default: str) -> Schedule:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -144,8 +145,11 @@ def _floor(arguments: Arguments) -> Rate | Multiple:
         return Multiple(share)
     if value is not None and share is None and arguments.rate:
         return Rate(value)
+    config = arguments.config
+    strays = [config.name(key) for key in config.unread() if re.match("(min|end|final)_l", key)]
+    hint = f" The Trainer does not read {strays[0]}; the program may pass it on." if strays else ""
     raise arguments.options.error(
-        "min_lr", "give either this or min_lr_rate, and a learning_rate above 0."
+        "min_lr", f"give either this or min_lr_rate, and a learning_rate above 0.{hint}"
     )
 
 
