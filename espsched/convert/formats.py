@@ -9,14 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from espsched.convert.other_tools import GENERAL_TOOLS, OTHER_TOOLS
-from espsched.convert.readers import (
-    axolotl,
-    deepspeed,
-    espnet1,
-    lightning,
-    own,
-    torchtitan,
-)
+from espsched.convert.readers import axolotl, deepspeed, espnet1, lightning, own, swift, torchtitan
 from espsched.convert.readers.espnet2 import config as espnet2
 from espsched.convert.readers.fairseq import config as fairseq
 from espsched.convert.readers.megatron import config as megatron
@@ -81,6 +74,12 @@ FORMATS = {
         base_model+pretraining_dataset base_model+learning_rate+lr_scheduler
         base_model+learning_rate+warmup_ratio base_model+learning_rate+warmup_steps""",
         "learning_rate lr_scheduler warmup_steps warmup_ratio",
+        includes=("transformers",),
+    ),
+    "ms-swift": Format(
+        swift.read,
+        "$swift swift_version train_type+dataset tuner_type+dataset",
+        "learning_rate lr_scheduler_type warmup_steps warmup_ratio",
         includes=("transformers",),
     ),
     "deepspeed": Format(

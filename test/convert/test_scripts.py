@@ -134,6 +134,9 @@ def test_a_number_that_is_not_plain_text_is_refused_by_name(start, named, line, 
         (f"{HF} --lr_scheduler_type cosine_with_min_lr --min_lr 1e-6", "does not read --min_lr;"),
         ("python t.py --sched cosine --lr 1 --batch_size 8", "--batch_size: .*another program"),
         ("python t.py fit --config 'a: 1\nb: 2'", "run.sh:1: a config is given as text"),
+        ("swift sft --learning_rate 1e-4 --num_train_epochs 1", "may be ms-swift 2"),
+        ("swift sft --model a --warmup_steps 5", "--learning_rate: is needed"),
+        ("python t.py --model a --dataset b --train_type c --learning_rate 1", "_type: is needed"),
         (f"{HF} -lr 1", "-lr: looks as if it shapes"),
         (f"{HF} \u2013warmup_steps 5", "warmup_steps.*: looks as if it shapes"),
         (f"{HF} --learning_rate", "--learning_rate: "),
@@ -249,6 +252,15 @@ def test_a_flag_may_be_cut_short_as_argparse_allows(line):
     hf = "python t.py --per_device_train_batch_size 2 --learning_rate 1 --max_steps 3"
     flags = shlex.split(line(f"{hf} --lr_scheduler cosine"))
     assert trained_rates(flags, 3, 3) == pytest.approx([1, 0.75, 0.25])
+
+
+def test_ms_swift_is_the_trainer_with_a_cosine(line):
+    flags = line(
+        "swift sft --model a --learning_rate 1 --max_steps 4 --warmup_ratio 0.25 --deepspeed zero2"
+    )
+    assert trained_rates(shlex.split(flags), 4, 4) == pytest.approx([0, 1, 0.75, 0.25])
+    assert "--weight-decay 0.1 --beta2 0.95" in flags
+    assert "default of ms-swift is used: --lr_scheduler_type cosine" in line.notes
 
 
 def test_fairseqs_older_cosine_falls_from_max_lr_to_lr(line):
