@@ -24,6 +24,7 @@ from espsched.scheduler.runtime.rivals import (
     has_torch_scheduler,
     held_rates,
     is_called_by_a_chain,
+    warn_of_unused_multipliers,
 )
 from espsched.scheduler.runtime.updates import scaled_update
 from espsched.scheduler.tree import BaseScheduler
@@ -55,6 +56,7 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
         _warn_of_values_set_by_hand(optimizer, self._hooks)
         rates = held_rates(optimizer)
         super().__init__(schedulers, optimizer, **options)
+        warn_of_unused_multipliers(self._bases.groups)
         was_loaded = self._bases.origin.before_load or self._bases.inferred
         self._loaded_rates = rates if was_loaded else {}
         """The rates that the optimizer's own state held."""

@@ -249,3 +249,25 @@ def test_a_rate_that_is_put_back_does_not_warn():
         ours.optimizer.param_groups[0]["lr"] = 0.0
         ours.optimizer.param_groups[0]["lr"] = expected * 2 / 2
         assert used(ours, 1) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("name", "key"), [("lr_scale", "lr"), ("lr_multiplier", "lr"), ("wd_mult", "weight_decay")]
+)
+def test_a_multiplier_that_was_meant_for_another_scheduler_warns(name, key):
+    def optimizer():
+        return torch.optim.SGD([group(1.0), group(1.0) | {name: 0.5}], weight_decay=1.0)
+
+    with pytest.warns(espsched.ScheduleWarning, match=f"{name} 1 and 0.5 have the same {key}"):
+        espsched.build_scheduler(optimizer(), WARMUP)
+    applied = optimizer()
+    applied.param_groups[1][key] *= 0.5  # mmdetection does this, and keeps the number for its log.
+    first, second = espsched.build_scheduler(applied, WARMUP).optimizer.param_groups
+    assert second[key] == first[key] / 2
+
+
+def test_an_optimizer_without_a_rate_is_refused():
+    optimizer = sgd(1.0)
+    optimizer.param_groups[0]["lr"] = None  # As transformers' Adafactor has by default.
+    with refused("chooses its own rate"):
+        espsched.build_scheduler(optimizer, WARMUP)

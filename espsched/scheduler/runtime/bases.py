@@ -123,6 +123,8 @@ class Bases:
             return f"the optimizer has no group named {name}. Its groups: {names}."
         if self.under(key):
             return f"every group has a schedule of its own for {hparam}."
+        if hparam == "lr":
+            return "the optimizer chooses its own rate. Build it with a number as its lr."
         numbers = ", ".join(dict.fromkeys(key for numbers in self.groups for key in numbers))
         return f"the optimizer's groups have no number {hparam}. They have: {numbers}.{declare}"
 

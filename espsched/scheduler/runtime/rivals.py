@@ -1,4 +1,4 @@
-"""Signs that one of torch's schedulers, or the program itself, sets the same optimizer's rate."""
+"""Signs that another scheduler, or the program itself, sets the same optimizer's rate."""
 
 import gc
 import sys
@@ -8,7 +8,23 @@ from typing import Any
 from torch.optim.lr_scheduler import ChainedScheduler, ReduceLROnPlateau
 
 from espsched.scheduler.runtime.joint import members_of
-from espsched.scheduler.runtime.param_groups import HParamRef, get_hparam, same, unwrapped
+from espsched.scheduler.runtime.param_groups import (
+    HParamRef,
+    Numbers,
+    get_hparam,
+    same,
+    unwrapped,
+)
+from espsched.utils.errors import warn
+
+# Numbers in a group that the schedulers of timm, MAE, BEiT, DINOv2 and Megatron multiply a key by.
+_MULTIPLIERS = {
+    "lr_scale": "lr",
+    "lr_mult": "lr",
+    "lr_multiplier": "lr",
+    "wd_mult": "weight_decay",
+    "wd_multiplier": "weight_decay",
+}
 
 
 def has_torch_scheduler(optimizer: Any) -> bool:
@@ -60,3 +76,19 @@ def held_rates(optimizer: Any) -> dict[HParamRef, float]:
     return {
         (index, "lr"): float(group["lr"]) for index, group in groups if group.get("lr") is not None
     }
+
+
+def warn_of_unused_multipliers(bases: list[Numbers]) -> None:
+    """Groups with one base and different multipliers were built for a scheduler that uses those."""
+    for name, key in _MULTIPLIERS.items():
+        factors: dict[float, float] = {}
+        for numbers in (numbers for numbers in bases if numbers.get(key)):
+            factor = numbers.get(name, 1.0)
+            if (other := factors.setdefault(numbers[key], factor)) != factor:
+                warn(
+                    f"groups with {name} {other:.6g} and {factor:.6g} have the same {key}, "
+                    f"{numbers[key]:.6g}, and espsched does not apply {name}. Unless the optimizer "
+                    "does, multiply it in before you build the scheduler: "
+                    f'group["{key}"] *= group.pop("{name}", 1).'
+                )
+                break
