@@ -8,6 +8,7 @@ from espsched.builders.resolved import ResolvedPlan
 from espsched.builders.several import as_one, bases_for, plan_for, without_others_keys
 from espsched.builders.unused_flags import refuse_unused_flags
 from espsched.options.load import Flags
+from espsched.options.other_names import warn_of_unread_schedule
 from espsched.utils.errors import ConfigError
 from espsched.utils.units import Run
 
@@ -54,6 +55,7 @@ def build_scheduler(
     bases = bases_for(optimizer, plan)
     if optimizer is not None:
         refuse_unused_flags(plan, optimizer, bases)
+        warn_of_unread_schedule(plan)
     elif plan.cool_down:
         raise ConfigError("--cool-down lowers lr, and build_scheduler was given no optimizer.")
     for schedule in plan.schedules:

@@ -97,6 +97,31 @@ def test_a_default_beside_a_number_of_another_name_warns():
     assert number(parsed("--beta2 0.9", adam_beta2=0.95), "betas")[1] == 0.9
 
 
+@pytest.mark.parametrize(
+    ("name", "flag"),
+    [
+        ("warmup_steps", "--linear-warmup"),
+        ("num_warmup_steps", "--linear-warmup"),
+        ("warmup_epochs", "--linear-warmup"),
+        ("min_lr", "--linear-end"),
+    ],
+)
+def test_a_scripts_old_schedule_flag_is_not_ignored_in_silence(name, flag):
+    line = "--lr 4 --optim-scheduler linear --max-steps 8"
+    with warns(f"{name} is 2, but espsched does not read it.*default of {flag}"):
+        built(parsed(line, **{name: 2}))
+    built(parsed(f"{line} {flag} 0", **{name: 2}))
+    built(parsed(line, **{name: 0}))
+
+
+def test_a_scripts_old_schedule_is_not_replaced_by_a_constant_rate_in_silence():
+    for own in ({"warmup_ratio": 0.1}, {"lr_scheduler_type": "cosine"}):
+        with warns("keeps the rate constant. Give --optim-scheduler"):
+            built(argparse.Namespace(**own))
+    built(argparse.Namespace(lr_scheduler_type="constant", warmup_teacher_temp_epochs=30))
+    built("--optim-scheduler linear --max-steps 8 --group final='head.*' --final-lr 0.5")
+
+
 def test_any_mapping_or_sequence_does():
     config = OmegaConf.create(
         {
