@@ -2,6 +2,7 @@
 
 import json
 import math
+import statistics
 
 EPOCHS, PER_EPOCH, LENGTH = 6, 20, 120
 RUN = f"--epochs {EPOCHS} --steps-per-epoch {PER_EPOCH}"
@@ -91,7 +92,8 @@ def mmcv_json(rate):
 
 def timm_printed(rate):
     for epoch, i, n in in_epochs(5, 0):
-        yield f"Train: {epoch} [{i:4}/20 (  0%)]  Loss: {loss(n + 1)} (3.1)  LR: {rate(n):.3e}\n"
+        yield f"Train: {epoch} [{i:4}/20 (  0%)]  Loss: {loss(n + 1)} (3.1)  "
+        yield f"Time: 0.3s,  400.3/s  (0.{n + 1}s,  272.4/s)  LR: {rate(n):.3e}\n"
 
 
 def smoothed_meter(rate):
@@ -103,7 +105,8 @@ def smoothed_meter(rate):
 def keras_printed(rate):
     for epoch in range(1, EPOCHS + 1):
         yield f"Epoch {epoch}/6\n19/20 [====>.] - ETA: 0s - loss: 0.7\b\b\b\r"
-        yield f"20/20 [======] - 3s 3ms/step - loss: 0.7 - lr: {rate(epoch * PER_EPOCH):.4e}\n"
+        yield f"20/20 [======] - 3s {9 - epoch}ms/step - loss: 0.7 - "
+        yield f"lr: {rate(epoch * PER_EPOCH):.4e}\n"
 
 
 def espnet2(rate, accumulation=3):
@@ -147,6 +150,87 @@ def progress_bar(rate):
     yield "\n"
 
 
+def trl(rate):
+    for s in (5, 7, 30, 31, 64, 100, 120):
+        record = {"learning_rate": rate(s - 1), "num_tokens": 512.0 * s, "epoch": round(s / 20, 2)}
+        yield f"\r {s}%|##  | {s}/120 [00:01<00:02,  3.10it/s]{record}\n"
+
+
+def yolo_world(rate):
+    for epoch, i, n in in_epochs(5, 1):
+        yield (
+            f"01/01 10:00:00 - mmengine - INFO - Epoch(train)  [{epoch + 1}][{i:2}/20]  "
+            f"base_lr: 5.0000e-04 lr: {rate(n):.4e}  loss: {loss(n + 1)}\n"
+        )
+
+
+def paddleocr(rate):
+    for s in STEPS:
+        median = statistics.median(map(rate, range(max(0, s - 20), s)))
+        yield (
+            f"[2025/01/01 10:00:00] ppocr INFO: epoch: [{1 + (s - 1) // PER_EPOCH}/6], "
+            f"global_step: {s}, lr: {median:.6f}, loss: {loss(s)}, avg_reader_cost: 0.28 s\n"
+        )
+
+
+def wenet(rate):
+    for epoch, i, n in in_epochs(5, 0):
+        yield f"INFO Epoch {epoch} TRAIN info lr {rate(n)}\n" * (i == 0)
+        yield f"DEBUG TRAIN Batch {epoch}/{i} loss {loss(n + 1)} lr {rate(n + 1):.8f} rank 0\n"
+
+
+def icefall(rate):
+    done = 0
+    for epoch, batches in enumerate((21, 21, 20, 19, 19, 20), 1):
+        for i in range(0, batches, 5):
+            yield (
+                f"INFO [train.py:1115] (0/2) Epoch {epoch}, batch {i}, loss[loss=0.6, over 5392.00 "
+                f"frames. ], batch size: 18, lr: {rate(done + i + 1):.2e}\n"
+            )
+        done += batches
+
+
+def bare_counts(rate):
+    for epoch, i, n in in_epochs(5, 1):
+        yield f"| epoch {epoch + 1:03}:  {i} / 20 loss={loss(n + 1)}, lr={rate(n):g}\n"
+
+
+def leading_step(rate):
+    for n in range(0, LENGTH, 4):
+        yield f"{n} | loss {loss(n + 1)} | 当前学习率 {rate(n):e}\n"
+
+
+def sentences(rate):
+    yield "learning rate: 0.00050000000001\n"
+    for epoch in range(1, EPOCHS + 1):
+        yield f"Epoch {epoch}\nBest accuracy 0.9 at epoch 1\n"
+        yield f"The learning rate is now {rate(epoch * PER_EPOCH):.2e}\n"
+
+
+def with_validation_loop(rate):
+    for epoch, i, n in in_epochs(10, 1):
+        yield f"[train] epoch {epoch + 1} iter {i} lr {rate(n):.4e}\n"
+        for j in (1, 2, 3) * (i == PER_EPOCH):
+            yield f"[val] epoch {epoch + 1} iter {j} lr {rate(n):.4e}\n"
+
+
+def no_place_in_the_epoch(rate):
+    for epoch, _, n in in_epochs(6, 1):
+        yield f"epoch: [{epoch + 1}/6], lr: {rate(n):.6f}, loss: {loss(n + 1)}\n"
+
+
+def markdown_table(rate):
+    yield "| Epoch | Loss | Learning rate |\n|---|---|---|\n"
+    for epoch in range(1, EPOCHS + 1):
+        yield f"| {epoch}/6 | 2.5 | {rate(epoch * PER_EPOCH):.3e} |\n"
+
+
+def tensorboard_by_epoch(rate):
+    yield "Wall time,Step,Value\n"
+    for epoch in range(EPOCHS):
+        yield f"1700000000.5,{epoch},{rate(epoch * PER_EPOCH)}\n"
+
+
 def wandb_export(rate):
     yield '"Step","lr-sweep - train/loss","lr-sweep - train/lr","lr-sweep - train/lr__MIN"\n'
     for n in range(0, LENGTH, 5):
@@ -157,6 +241,8 @@ LAYOUTS = [
     *(transformers_4, transformers_5, megatron, torchtitan, fairseq, mmengine, mmcv_json),
     *(timm_printed, smoothed_meter, keras_printed, espnet2, mae, ultralytics),
     *(own_prints, own_lines, progress_bar, wandb_export),
+    *(trl, yolo_world, paddleocr, wenet, icefall, bare_counts, leading_step, sentences),
+    *(with_validation_loop, no_place_in_the_epoch, markdown_table, tensorboard_by_epoch),
 ]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from espsched.logs.by_step import LESS_SKIPPED, skipped_before
+from espsched.logs.by_step import LESS_SKIPPED, most_skipped, skipped_before
 from espsched.logs.columns import Role, columns_for
 from espsched.logs.log import Series
 from espsched.logs.loggers import Meaning
@@ -15,6 +15,7 @@ from espsched.logs.places import Given, Places, Reading, Spread, UnknownEpoch
 from espsched.logs.table import PRESENT, Table
 
 _UNKNOWN_ACCUMULATION = " Only its rates say so; its config.yaml beside it would tell accum_grad."
+_SKIPPED_EARLIER = " So may be 1 in 200 of those before its first row."
 _ACCUMULATIONS = sorted(range(1, 65), key=lambda count: (count.bit_count() > 1, count))
 
 
@@ -63,6 +64,18 @@ def _ranges(series: Series, batches: int | None) -> _Ranges:
     return _Ranges(epochs + 1, np.where(is_summary, 1, np.maximum(last - stride + 1, 1)), last)
 
 
+def _updates_before(
+    epochs: np.ndarray, table: Table, accumulation: int, per_epoch: int
+) -> np.ndarray:
+    """Epochs differ in length where batches are made on the fly; their summaries tell how."""
+    ends = table.stated.batches_by_epoch_end | {0: 0}
+    known = sorted(ends)
+    batches = np.interp(np.arange(known[-1] + 1), known, [ends[epoch] for epoch in known])
+    updates = np.cumsum(np.diff(batches.round(), prepend=0) // accumulation).astype(np.int64)
+    summarised = np.clip(epochs - 1, 0, known[-1])
+    return updates[summarised] + (epochs - 1 - summarised) * per_epoch
+
+
 def readings_by_batch(series: Series, given: Given) -> list[Reading]:
     table, length = series.log.table, given.run.steps_per_epoch
     batches = batches_per_epoch(table)
@@ -70,10 +83,12 @@ def readings_by_batch(series: Series, given: Given) -> list[Reading]:
     if not (length or batches) and ranges.epochs.max() > 1:
         raise UnknownEpoch(series, int(ranges.last.max()) // (stated_accumulation(table) or 1))
     accumulations = _accumulations(series, ranges, batches, length)
+    is_resumed = bool(ranges.epochs[0] > 1)
 
     def places(accumulation: int, less_skipped: bool, series: Series) -> Places:
         rows = _ranges(series, batches)
-        before = (rows.epochs - 1) * (batches // accumulation if batches else length or 0)
+        per_epoch = batches // accumulation if batches else length or 0
+        before = _updates_before(rows.epochs, table, accumulation, per_epoch)
         last = before + rows.last // accumulation
         first = np.minimum(before - (-rows.first // accumulation), last)
         skipped = skipped_before(series) if less_skipped else None
@@ -81,7 +96,8 @@ def readings_by_batch(series: Series, given: Given) -> list[Reading]:
             return Places(first, last, Spread.MEAN)
         within = np.diff(skipped, prepend=0)
         last = np.maximum(last - skipped, 0)
-        return Places(np.clip(first - skipped + within, 0, last), last, Spread.MEAN, 1 + within)
+        slack = 1 + within + (most_skipped(int(before[0])) if is_resumed else 0)
+        return Places(np.clip(first - skipped + within, 0, last), last, Spread.MEAN, slack)
 
     def label(series: Series, row: int) -> str:
         rows = _ranges(series, batches)
@@ -93,7 +109,7 @@ def readings_by_batch(series: Series, given: Given) -> list[Reading]:
             + "taken to be " * (len(accumulations) > 1)
             + f"{accumulation} batch{'es' * (accumulation > 1)}."
             + _UNKNOWN_ACCUMULATION * (len(accumulations) > 1)
-            + LESS_SKIPPED * less_skipped,
+            + (LESS_SKIPPED + _SKIPPED_EARLIER * is_resumed) * less_skipped,
             partial(places, accumulation, less_skipped),
             label,
             Meaning.MEAN,

@@ -1,13 +1,13 @@
 """Rows that are placed by their epoch: a whole one, an iteration in it, or the epochs done."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from espsched.logs.by_step import conventions, places_of, readings_by_step
-from espsched.logs.columns import KERAS_BAR, PROGRESS_BAR
+from espsched.logs.columns import PROGRESS_BAR
 from espsched.logs.digits import measure
 from espsched.logs.log import Series
 from espsched.logs.loggers import Meaning
@@ -19,8 +19,11 @@ _MEANING_TEXTS = {
     Meaning.NEXT: "the value of the update that follows it",
     Meaning.MEAN: "the mean over its updates",
     Meaning.FIRST: "its first update's value",
+    None: "the value of any update in its epoch",
 }
 _MOST_STRIDES = 2000
+UNEVEN = 0.01
+"""By how much epochs differ in length, where batches are made by length."""
 
 
 def epoch_length(series: Series, name: str, given: Given) -> int | None:
@@ -42,15 +45,25 @@ def _first_epochs(series: Series, name: str, length: int, given: Given) -> list[
     return [1] if epochs.max() == planned else [0, 1]
 
 
+def _if_guessed(first_epochs: list[int], given: Given) -> str:
+    return " (a guess: its first epochs are missing)" * (
+        len(first_epochs) > 1 and given.count_from is None
+    )
+
+
 def readings_by_epoch(series: Series, name: str, given: Given) -> list[Reading]:
     """A row for each epoch."""
-    logger = series.log.logger
-    length = epoch_length(series, name, given) or series.total_of(KERAS_BAR)
+    logger, epochs = series.log.logger, series.counts(name, "an epoch")
+    if logger and logger.first_epoch == 0 and epochs.min() == 1:
+        logger = None  # A script's table only has the same columns.
+    length = epoch_length(series, name, given) or series.log.table.stated.steps_per_epoch
     if not length:
         raise UnknownEpoch(series, 1)
 
-    def places(first_epoch: int, meaning: Meaning, series: Series) -> Places:
+    def places(first_epoch: int, meaning: Meaning | None, series: Series) -> Places:
         first = (series.counts(name, "an epoch") - first_epoch) * length
+        if meaning is None:
+            return Places(first, first + length, Spread.ANY)
         if meaning is Meaning.MEAN:
             return Places(first, first + length - 1, Spread.MEAN)
         return Places.at(first + {Meaning.FIRST: 0, Meaning.USED: length - 1}.get(meaning, length))
@@ -60,15 +73,19 @@ def readings_by_epoch(series: Series, name: str, given: Given) -> list[Reading]:
 
     # A script may log any of these.
     usual = (Meaning.USED, Meaning.FIRST, Meaning.MEAN, Meaning.NEXT)
-    meanings = logger.meanings if logger else usual
+    meanings: Sequence[Meaning | None] = logger.meanings if logger else usual
+    moves_within = np.count_nonzero((np.diff(epochs) == 0) & (np.diff(series.values) != 0))
+    if 2 * moves_within > np.ptp(epochs):
+        meanings = [None]
     firsts = _first_epochs(series, name, length, given)
     return [
         Reading(
-            f"has a row for each epoch of {counted(length, 'update')}, counted from {first}. "
+            f"has {'a row' if meaning else 'rows'} for each epoch of {counted(length, 'update')}, "
+            f"counted from {first}{_if_guessed(firsts, given)}. "
             f"Each is taken to hold {_MEANING_TEXTS[meaning]}.",
             partial(places, first, meaning),
             label,
-            meaning,
+            meaning or Meaning.USED,
             by_update_only=meaning is Meaning.NEXT and logger is not None and not given.meaning,
         )
         for first in (firsts if given.count_from is None else [given.count_from])
@@ -111,17 +128,18 @@ def readings_within_epochs(series: Series, name: str, given: Given) -> list[Read
 
     ways = conventions(series, steps, batches or length, given)
     is_choice = len({meaning for _, meaning, _ in ways}) > 1
+    firsts = _first_epochs(series, name, length, given)
     accumulated = f" of {per_update:g} iterations each" * (per_update != 1)
     return [
         Reading(
-            f"counts epochs from {first_epoch} and their iterations from {first_step}; an epoch "
-            f"is taken to be {counted(length, 'update')}{accumulated}."
+            f"counts epochs from {first_epoch}{_if_guessed(firsts, given)} and their iterations "
+            f"from {first_step}; an epoch is taken to be {counted(length, 'update')}{accumulated}."
             + described(meaning, series, is_choice),
             partial(places, first_epoch, first_step, meaning),
             label,
             meaning,
         )
-        for first_epoch in _first_epochs(series, name, length, given)
+        for first_epoch in firsts
         for (first_step, _), meaning, _ in ways
     ]
 
@@ -133,7 +151,7 @@ def _length_if_all_are_logged(steps: np.ndarray, epochs: np.ndarray) -> int | No
 
 def _batches_per_update(batches: int | None, last_logged: int, length: int) -> float:
     if not batches:
-        return max(1, math.ceil(last_logged / (length + 1)))
+        return max(1, math.ceil(last_logged / (length * (1 + UNEVEN) + 1)))
     whole = max(1, round(batches / length))
     return whole if abs(batches / whole - length) < 1 or batches < length else batches / length
 

@@ -130,3 +130,8 @@ def skipped_before(series: Series) -> np.ndarray | None:
             if counts.any():
                 return counts if role is Role.SKIPPED_SO_FAR else counts.cumsum()
     return None
+
+
+def most_skipped(updates: int) -> int:
+    """A loss scaler skips a few dozen updates at the start at most, and later one in hundreds."""
+    return 32 + updates // 200

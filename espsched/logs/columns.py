@@ -7,6 +7,7 @@ from functools import lru_cache
 
 PROGRESS_BAR = "progress bar"
 KERAS_BAR = "Keras batch"
+FIRST_NUMBER = "first number"
 
 
 class Role(Enum):
@@ -17,7 +18,8 @@ class Role(Enum):
         *("num_updates", "update", "updates", "optimizer_step", "global_step", "globalstep"),
         *("global_step_max_steps", "global_steps", "current_steps", "current_step", "step"),
         *("steps", "step_num", "iteration", "iterations", "iter", "iters", "iter_num", "n_iter"),
-        *("itr", "it", "s", "batch", "batch_idx", "batches", "progress_bar"),
+        *("itr", "it", "s", "global_batch_idx", "batch", "batch_idx", "batches"),
+        *("progress_bar", "first_number"),
     )
     EPOCH = ("epoch", "epochs", "ep", "current_epoch")
     FIRST_BATCH = ("first_batch",)
@@ -143,7 +145,7 @@ def _key_rank(key: str, name: str) -> int | None:
         return _lightning_rank(key, (match[1] or "default").removesuffix("/0"), match[2] or "lr")
     if key != "lr":
         return 3 if _unprefixed(name) == _SHORT_KEYS.get(key) else None
-    words = set(metric(name).split("_"))
+    words = set(re.findall(r"[a-z0-9]+", metric(name).replace("学习率", "_lr_")))
     if {"lr", "lr0", "lrs", "lrate"} & words and not _NOT_THE_RATE & words:
         return 3 if _FIRST_GROUP.fullmatch(metric(name)) else 4
     return 5 if metric(name) in ("rate", "value") else None  # TensorBoard's download says "Value".

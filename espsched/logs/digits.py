@@ -81,6 +81,8 @@ class Precision:
     def __str__(self) -> str:
         if self.significant > 12:
             return "full precision" if self.relative == EXACT else "float32 precision"
+        if self.small.significant > self.significant + 1:  # 9.750e-04 beside 0.002
+            return f"{self.significant} to {self.small.significant} digits"
         return counted(self.significant, "digit")
 
     def as_rounded(self) -> "Precision":

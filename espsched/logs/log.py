@@ -165,7 +165,10 @@ class Log:
             return self.named_series(self.key_columns[key], "--rate-column")
         known = self.logger.rates if self.logger and key == "lr" else ()
         names = [n for words in known for n in self.table.columns if columns.words_of(n) == words]
-        names = names[:1] or columns.key_columns(key, self.table.columns)
+        if candidates := [series for name in names if (series := self._series(name))]:
+            # Some of mmengine's schedulers move `lr`, and leave `base_lr` where it began.
+            return next((each for each in candidates if np.ptp(each.values)), candidates[0])
+        names = columns.key_columns(key, self.table.columns)
         found = [series for name in names if (series := self._series(name))]
         if any(not np.array_equal(series.values, found[0].values) for series in found[1:]):
             flag = "--rate-column " + ("NAME" if key == "lr" else f"{key}=NAME")
@@ -202,6 +205,8 @@ class Log:
         if (faulty := states == FAULTY).any():
             raise _fault(self.table, name, int(faulty.argmax()), "a number")
         present = states == PRESENT
+        if self.logger and self.logger.counts_batches:  # The mean over batches with no update
+            present &= ~np.isnan(self.table.columns[name].values)
         if not present.any():
             return None
         return Series(self, name, slice(None) if present.all() else np.flatnonzero(present))

@@ -31,12 +31,15 @@ class Logger:
     first_step: int | None = None
     first_epoch: int | None = None
     rates: tuple[str, ...] = ()
-    """The columns that hold the base group's rate, where several hold a rate."""
+    """The columns that may hold the base group's rate, best first, where several hold a rate."""
     decimals: int | None = None
     """The decimal places that it rounds to, even where the digits look round."""
     counts_epochs_done: bool = False
     counts_batches: bool = False
     events_count_epochs: bool = False
+    smooths: bool = False
+    has_uneven_epochs: bool = False
+    """Its batches are made by length, so that their number differs from epoch to epoch."""
 
 
 _PRINTED, _TABLE, _EVENTS = (Format.PRINTED,), (Format.TABLE,), (Format.EVENTS,)
@@ -55,7 +58,7 @@ LOGGERS = (
         signs=(
             *("trainer_state", "printed_dict learning_rate epoch", "current_steps total_steps"),
             *("train_learning_rate train_epoch", "train_learning_rate train_global_step"),
-            "global_step_max_steps",
+            *("global_step_max_steps", "tag_train_learning_rate"),
             *("learning_rate epoch step grad_norm", "learning_rate epoch step total_flos"),
         ),
         meanings=(NEXT, USED),
@@ -102,8 +105,23 @@ LOGGERS = (
         ("mmengine_prefix", "iter step data_time"),
         first_step=1,
         first_epoch=1,
-        rates=("base_lr",),
+        rates=("base_lr", "lr"),
     ),
+    Logger(
+        "PaddleOCR",
+        ("epoch global_step avg_reader_cost", "epoch iter reader_cost samples"),
+        _PRINTED,
+        smooths=True,
+    ),
+    Logger(
+        "torchvision's MetricLogger",
+        ("epoch batch eta data max_mem",),
+        _PRINTED,
+        (USED, NEXT),
+        first_epoch=0,
+    ),
+    Logger("icefall", ("epoch batch over size",), _PRINTED, has_uneven_epochs=True),
+    Logger("WeNet", ("epoch_slash_batch",), _PRINTED, first_epoch=0, has_uneven_epochs=True),
     # The first group holds the biases, whose warm-up falls from a rate of its own.
     Logger(
         "ultralytics",
@@ -112,7 +130,9 @@ LOGGERS = (
         events_count_epochs=True,
     ),
     Logger("timm", ("epoch train_loss eval_loss",), _TABLE, meanings=(USED, NEXT), first_epoch=0),
-    Logger("Keras", ("keras_batch epoch",), _PRINTED, (USED, NEXT), first_epoch=1, decimals=4),
+    Logger(
+        "Keras", ("keras_batch_total epoch",), _PRINTED, (USED, NEXT), first_epoch=1, decimals=4
+    ),
     Logger(
         "Keras",
         ("epoch_learning_rate", "epoch_lr epoch_loss"),
@@ -122,7 +142,9 @@ LOGGERS = (
     ),
     Logger("DeiT or MAE", ("train_lr epoch",), _TABLE, meanings=(MEAN, USED), first_epoch=0),
     Logger("espsched train", ("log.jsonl config.yaml step loss lr",), first_step=0),
-    Logger("Keras", ("epoch loss val_loss", "epoch loss accuracy"), _TABLE, meanings=(USED, NEXT)),
+    Logger(
+        "Keras", ("epoch loss val_loss", "epoch loss accuracy"), _TABLE, (USED, NEXT), first_epoch=0
+    ),
 )
 
 
@@ -135,6 +157,7 @@ def logger_of(table: Table) -> Logger | None:
     file = Path(table.path)
     present |= {
         file.name,
+        "tag_" + words_of(file.stem.rpartition("tag-")[2]),  # of a download from TensorBoard
         *(n for n in ("config.yaml", "hparams.yaml") if (file.parent / n).exists()),
     }
     if table.format is Format.TRAINER_STATE:

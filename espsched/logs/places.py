@@ -72,7 +72,8 @@ class UnknownEpoch(ConfigError):
     def __init__(self, series: Series, guess: int) -> None:
         super().__init__(
             f"{series.log.table.path}: counts by epoch, and does not say how many updates an "
-            "epoch has. Give --steps-per-epoch."
+            "epoch has. Give --steps-per-epoch; any number will do if the plan moves only "
+            "between epochs."
         )
         self.guess = guess
 

@@ -7,7 +7,7 @@ and so are worked out once for all lines of one kind.
 import re
 from collections.abc import Sequence
 
-from espsched.logs.columns import KERAS_BAR, PROGRESS_BAR, Role, role_of, total_of
+from espsched.logs.columns import FIRST_NUMBER, KERAS_BAR, PROGRESS_BAR, Role, role_of, total_of
 
 NUMBER = re.compile(
     r"(?<![\w.])(-?(?:\d{1,3}(?:,\d{3})+(?![\d.])|\d+(?:\.\d*)?)(?:[eE][-+]?\d+)?"
@@ -36,6 +36,8 @@ _QUALIFIERS = frozenset(
     }
 )
 _UNIT = re.compile(r"(epoch|batch)\b| (batches)\b")
+_TIME_UNIT = re.compile(r"\A/?(s|it)\b(?![:=])")  # `13s 15ms/step`, `400.3/s  (0.47s`
+_LINK = re.compile(r" (?:is |was )?(?:is|now|(?:set |changed |adjusted )?to)(?=:? *\Z)")
 _LINE_KIND = re.compile(r"\b(?:(val|valid|validation|eval|test)|train)\b", re.I)
 _RANK = re.compile(r"\[(?:rank|default)(\d+)\]")
 
@@ -56,11 +58,17 @@ def names_of(texts: Sequence[str]) -> list[str | None]:
         elif before.strip() == "/":
             name = total_of(names[-1]) if names and names[-1] else None
         else:
-            name = _name_before(before) or _name_by_form(texts[index : index + 3], names)
+            words = _TIME_UNIT.sub("", before) if index else before
+            name = _name_before(words) or _name_by_form(texts[index : index + 3], names)
         if name and name.lower() == "loss" and in_validation:
             name = "val_loss"
         names.append(None if name in names else name)
     return names
+
+
+def is_of_validation(opening: str) -> bool:
+    """Whether the words that a line begins with put it in a loop other than training's."""
+    return [bool(kind) for kind in _LINE_KIND.findall(opening)][-1:] == [True]
 
 
 def rank_in(text: str) -> str | None:
@@ -69,12 +77,10 @@ def rank_in(text: str) -> str | None:
 
 
 def _name_before(text: str) -> str | None:
-    match = _NAME.search(text[-80:])
+    match = _NAME.search(_LINK.sub("", text[-80:]))
     if not match or match[1].endswith(("-", ".", "/")):
         return None
     *earlier, name = match[1].split(" ")
-    if name == "to" and earlier[-2:] == ["learning", "rate"]:
-        return "learning rate"
     if name.lower() == "train" and text.rstrip("[ ").endswith(":"):
         return None if text.endswith(":") else "epoch"  # `Train: 3 [50/1251]`
     if name.isupper() and name in ("INFO", "DEBUG", "WARNING"):
@@ -91,6 +97,8 @@ def _name_by_form(texts: Sequence[str], earlier: Sequence[str | None]) -> str | 
     before, after, later = [*texts, ""][:3]
     if after == "-" and later.startswith("batch"):
         return "first batch"  # `1-100batch`
+    if not earlier and not before.strip() and after.startswith(" | "):
+        return FIRST_NUMBER  # `10 | loss 2.5`
     if after.strip() != "/":
         return (unit[1] or unit[2]) if (unit := _UNIT.match(after)) else None
     if unit := _UNIT.match(later):
@@ -99,7 +107,9 @@ def _name_by_form(texts: Sequence[str], earlier: Sequence[str | None]) -> str | 
         return PROGRESS_BAR
     if not earlier and not before.strip() and later.startswith((" [=", " [.", " [>", " ━")):
         return KERAS_BAR
+    is_epoch = [name is not None and role_of(name) is Role.EPOCH for name in earlier]
     if before.rstrip().endswith(("[", "](")) and later.lstrip().startswith(("]", "(", ")")):
-        has_epoch = any(name and role_of(name) is Role.EPOCH for name in earlier)
-        return "batch" if has_epoch else "iteration"
+        return "batch" if any(is_epoch) else "iteration"
+    if is_epoch[-1:] == [True] and not before.strip(" :,|"):
+        return "batch"  # `epoch 010:  2000 / 8223`
     return None

@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from espsched.logs.banners import take_statements
 from espsched.logs.columns import (
     KERAS_BAR,
     PROGRESS_BAR,
@@ -18,12 +18,13 @@ from espsched.logs.columns import (
     role_of,
     total_of,
 )
-from espsched.logs.printed_line import NUMBER, names_of, rank_in
+from espsched.logs.line_layout import PRINTED_DICT, Layout, layout_of
+from espsched.logs.printed_line import NUMBER
 from espsched.logs.table import PRESENT, Format, Table, Wanted
 
-PRINTED_DICT = "printed_dict"
-SMOOTHED = "smoothed"
-"""`lr: 0.0009 (0.0005)` is the median of the last iterations, and then the epoch's mean."""
+ROUNDED_STEPS = "rounded_steps"
+"""`step:12K` is any step from 11,500 to 12,500."""
+EPOCH_SLASH_BATCH = "epoch_slash_batch"
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _BAR_END = re.compile(r"(?<=it/s\]|s/it\])")
@@ -31,60 +32,11 @@ _BAR = re.compile(r"\| *(\d+)/(\d+) \[")
 _LONGEST_LINE = 20_000
 _NO_PLACE = -2  # The kind of a line that says nowhere where it is; 0 is one without a rate.
 _SKIPPED = re.compile(r"Skipping updating the model|OVERFLOW! Rank 0 Skipping step")
-_STATEMENTS = {
-    "max_steps": re.compile(r"Total optimization steps = ([\d,]+)"),
-    "epochs": re.compile(r"Num Epochs = ([\d,]+)|\d/(\d+)epoch started"),
-    "batches_per_epoch": re.compile(r"\[train\] mini-batch sizes summary: N-batch=(\d+)"),
-    "accumulation": re.compile(r"--accum[_-]grad[ =](\d+)"),
-}
-_MMENGINE = re.compile(r" - (?:\S*mmengine\S*|mm[a-z3]+) - \S*INFO\S* - (?:Epoch|Iter)")
-# These come after the banner, and replace what it stated.
-_EPOCH_RESULTS = re.compile(r"(\d+)epoch results: \[train\][^\[]*?total_count=(\d+)")
-_LAST_EPOCH = re.compile(r"'train_runtime'.*'epoch': '?(\d+\.?\d*)")
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """What all lines with the same texts between their numbers have in common."""
-
-    names: tuple[str, ...]
-    fields: tuple[tuple[str, int], ...]  # those that are kept, and their index in the cut line
-    rates: tuple[str, ...]
-    steps: tuple[str, ...]
-    epoch: str | None
-    rank: str | None
-    marks: frozenset[str]
-    has_values: bool
-
-
-def _layout_of(texts: tuple[str, ...], wanted: Wanted) -> _Layout:
-    named = {name: 2 * at + 1 for at, name in enumerate(names_of(texts)) if name}
-    places = [name for name in named if wanted.is_place(name)]
-    epochs = [name for name in places if role_of(name) is Role.EPOCH]
-    fields = tuple((name, at) for name, at in named.items() if wanted.keep(name))
-    # "rate" and "value" are last resorts for a table's column, and mean other things in a line.
-    rates = [
-        name for name in named if wanted.is_rate(name) and name.lower() not in ("rate", "value")
-    ]
-    marks = {
-        PRINTED_DICT: any("{'" in text for text in texts),
-        SMOOTHED: any(texts[named[name] // 2 + 1] == " (" for name in rates),
-    }
-    return _Layout(
-        tuple(named),
-        fields,
-        tuple(rates),
-        tuple(name for name in places if name not in epochs),
-        epochs[0] if epochs else None,
-        rank_in(texts[0]),
-        frozenset(mark for mark, is_there in marks.items() if is_there),
-        has_values=any(not wanted.is_count(name) and name not in places for name, _ in fields),
-    )
 
 
 def _lines_of(block: str, first: int) -> Iterator[tuple[int, str]]:
     """Yield each line with its number. A progress bar draws many lines in one."""
-    for number, line in enumerate(_COLOUR.sub("", block).split("\n"), first):
+    for number, line in enumerate(block.split("\n"), first):
         if "\r" in line or "\b" in line or "it/s]" in line or "s/it]" in line:
             drawn = _BAR_END.sub("\r", line).replace("\b", "\r").split("\r")
             yield from ((number, part[:_LONGEST_LINE]) for part in drawn if part.strip())
@@ -94,11 +46,12 @@ def _lines_of(block: str, first: int) -> Iterator[tuple[int, str]]:
 
 def looks_printed(head: str, wanted: Wanted) -> bool:
     """Whether several of the first lines name a place and a rate, as no line of a table does."""
+    head = _COLOUR.sub("", head)
     lines = (line for _, line in _lines_of(head, 1) if re.search(r"[a-z] ?['\"]?[:= ]", line, re.I))
     found = 0
     for _, line in zip(range(5000), lines, strict=False):
-        layout = _layout_of(tuple(NUMBER.split(line)[::2]), wanted)
-        found += bool(layout.rates and (layout.steps or layout.epoch))
+        layout = layout_of(tuple(NUMBER.split(line)[::2]), wanted)
+        found += bool(layout.rates and layout.has_place)
         if found == 2:
             return True
     return False
@@ -108,23 +61,11 @@ def read_printed(blocks: Iterator[str], table: Table) -> None:
     table.format = Format.PRINTED
     reader, first = _Reader(table), 1
     for block in blocks:
-        _take_statements(block, table)
-        reader.add(block, first)
+        text = _COLOUR.sub("", block)
+        take_statements(text, table)
+        reader.add(text, first)
         first += block.count("\n")
     reader.keep_main_kind()
-
-
-def _take_statements(block: str, table: Table) -> None:
-    stated = table.stated
-    if len(table) < 1000 and _MMENGINE.search(block):
-        table.marks.add("mmengine_prefix")
-    for name, pattern in _STATEMENTS.items():
-        if getattr(stated, name) is None and (match := pattern.search(block)):
-            setattr(stated, name, int(match[match.lastindex or 1].replace(",", "")[:15]) or None)
-    if "epoch results" in block and (match := _EPOCH_RESULTS.search(block)):
-        stated.batches_per_epoch = int(match[2][:15]) // max(1, int(match[1][:15])) or None
-    if "train_runtime" in block and (match := _LAST_EPOCH.search(block)):
-        stated.epochs = float(match[1]) or None
 
 
 class _Reader:
@@ -132,11 +73,11 @@ class _Reader:
 
     def __init__(self, table: Table) -> None:
         self.table = table
-        self.layout_of = lru_cache(maxsize=2048)(lambda texts: _layout_of(texts, table.wanted))
-        self.kinds: dict[tuple[bool, tuple[str, ...]], int] = {}
+        self.layout_of = lru_cache(maxsize=2048)(lambda texts: layout_of(texts, table.wanted))
+        self.kinds: dict[tuple[bool, bool, tuple[str, ...]], int] = {}
         self.rows_of_kind: Counter[int] = Counter()
         self.row_kinds: list[np.ndarray] = []
-        self.layouts: dict[int, _Layout] = {}
+        self.layouts: dict[int, Layout] = {}
         self.above: dict[Role, dict[str, str]] = {Role.STEP: {}, Role.EPOCH: {}}
         self.last_bar, self.last_cell, self.skipped = "", "", 0
 
@@ -153,6 +94,9 @@ class _Reader:
             parts = NUMBER.split(line)
             layout = self.layout_of(tuple(parts[::2]))
             record = {name: parts[at] for name, at in layout.fields}
+            for name in layout.in_thousands:
+                record[name] = repr(1000 * float(record[name].replace(",", "")))
+                self.table.marks.add(ROUNDED_STEPS)
             if layout.has_values:
                 if number == unfinished and self._is_cut(layout, parts, number):
                     continue
@@ -160,15 +104,15 @@ class _Reader:
                 records.append(record)
                 numbers.append(number)
                 self.last_cell = parts[-2] if layout.rates else self.last_cell
-            elif len(self.table.names) < 100 and (layout.steps or layout.epoch):
+            elif len(self.table.names) < 100 and layout.has_place:
                 self.table.names.update(dict.fromkeys(layout.names))
-            if not layout.rates:
+            if not layout.rates and not layout.looks_back:
                 self._remember(record, layout)
         self.table.add_records(records, numbers)
         self.row_kinds.append(np.array(kinds, np.int16))
         self.rows_of_kind.update(kinds)
 
-    def _is_cut(self, layout: _Layout, parts: list[str], number: int) -> bool:
+    def _is_cut(self, layout: Layout, parts: list[str], number: int) -> bool:
         """Look at a last line that has no line end. Return whether it is of no use."""
         if not layout.rates or layout.fields[-1][1] != len(parts) - 2:
             return False
@@ -178,7 +122,7 @@ class _Reader:
         self.table.may_be_cut = not parts[-1] and parts[-2] != self.last_cell
         return False
 
-    def _remember(self, record: dict[str, str], layout: _Layout) -> None:
+    def _remember(self, record: dict[str, str], layout: Layout) -> None:
         """Keep the place of a line such as `Epoch 3/10` for the lines below it."""
         for role, names in ((Role.EPOCH, [layout.epoch]), (Role.STEP, layout.steps)):
             if names and (name := names[0]) and not name.lower().endswith("s"):
@@ -186,15 +130,15 @@ class _Reader:
                 if role is Role.EPOCH:
                     self.above[Role.STEP], self.last_bar = {}, ""
 
-    def _complete(self, record: dict[str, Any], layout: _Layout) -> int:
+    def _complete(self, record: dict[str, Any], layout: Layout) -> int:
         """Add what the lines above say of the row's place. Return the number of its kind."""
         if layout.rank:
             record["rank"] = layout.rank
         if not layout.rates:
-            return 0 if layout.steps or layout.epoch else _NO_PLACE
+            return 0 if layout.has_place else _NO_PLACE
         if self.skipped:
             record["skipped updates"] = self.skipped
-        has_place = bool(layout.steps or layout.epoch)
+        has_place = layout.has_place
         if (
             not layout.steps
             and PRINTED_DICT in layout.marks
@@ -209,6 +153,7 @@ class _Reader:
             return _NO_PLACE
         key = (
             has_place or total_of(KERAS_BAR) in record,
+            not layout.in_validation,
             (*layout.rates[:1], *layout.steps, layout.epoch or ""),
         )
         kind = self.kinds.get(key)
@@ -222,8 +167,8 @@ class _Reader:
         table, counts = self.table, self.rows_of_kind
         kinds = np.concatenate(self.row_kinds)
         usable = [
-            (has_place and counts[kind] > 1, counts[kind], self._is_progress(kind), -kind)
-            for (has_place, _), kind in self.kinds.items()
+            (has_place and counts[kind] > 1, trains, counts[kind], self._is_progress(kind), -kind)
+            for (has_place, trains, _), kind in self.kinds.items()
             if self._moves(kinds == kind) or (has_place and self._is_progress(kind))
         ]
         main = -max(usable)[-1] if usable else -1
@@ -235,6 +180,8 @@ class _Reader:
             if (loss := loss_column(table.columns, validation=False)) in names:
                 table.leave_out((kinds > 0) & (kinds != main), [loss])
             table.marks |= self.layouts[main].marks
+            for name in self.layouts[main].steps:
+                _split_epoch_and_batch(table, name, kinds == main)
         rates = [name for name in table.columns if table.wanted.is_rate(name)]
         table.leave_out(kinds != main, rates)
         keys = [
@@ -261,3 +208,13 @@ class _Reader:
         """A bar is drawn when its count moves, with the old values, and again with the new."""
         counts = self.table.columns[PROGRESS_BAR].values[rows]
         self.table.leave_out(rows[:-1][counts[:-1] == counts[1:]], rates)
+
+
+def _split_epoch_and_batch(table: Table, name: str, rows: np.ndarray) -> None:
+    """`Batch 4/200` is batch 200 of epoch 4, if the second number moves and the first seldom."""
+    pair = (name, total_of(name))
+    if pair[1] in table.columns:
+        first, second = (np.count_nonzero(np.diff(table.columns[n].values[rows])) for n in pair)
+        if second > first:
+            table.columns["epoch"], table.columns[name] = map(table.columns.pop, pair)
+            table.marks.add(EPOCH_SLASH_BATCH)

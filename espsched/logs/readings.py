@@ -1,23 +1,27 @@
 """The ways in which a log's rows may be meant, and what the log says of its run."""
 
+import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from espsched.logs import by_batch, by_epoch
 from espsched.logs.by_step import readings_by_step
-from espsched.logs.columns import KERAS_BAR, PROGRESS_BAR, Role
+from espsched.logs.columns import PROGRESS_BAR, Role
 from espsched.logs.events import is_event_file
 from espsched.logs.files import log_files
+from espsched.logs.line_layout import SMOOTHED
 from espsched.logs.log import Series, read_log
 from espsched.logs.loggers import Meaning
 from espsched.logs.places import Given, Places, Reading, Spread, UnknownEpoch
-from espsched.logs.printed_log import SMOOTHED
+from espsched.logs.printed_log import ROUNDED_STEPS
 from espsched.logs.table import Format
 from espsched.utils.errors import ConfigError
 from espsched.utils.units import Run
 
-_SMOOTHING_WINDOW = 20
+_WINDOW = 20
 
 
 def readings_of(rates: Series, given: Given) -> list[Reading]:
@@ -27,19 +31,28 @@ def readings_of(rates: Series, given: Given) -> list[Reading]:
         ConfigError: The rows have no usable place; `UnknownEpoch` if it needs an epoch's length.
     """
     readings = _readings_by_place(rates, given)
-    if SMOOTHED in rates.log.table.marks and readings[0].meaning is not Meaning.MEAN:
-        readings.append(_as_smoothed(readings[0]))
+    logger, marks = rates.log.logger, rates.log.table.marks
+    if ROUNDED_STEPS in marks:
+        text = "rounds its steps to thousands; each row is taken to be from any that rounds so."
+        return [_widened(readings[0], text, lambda updates: (500 * (updates >= 999),) * 2)]
+    is_smoothed = bool(logger and logger.smooths)
+    if (is_smoothed or SMOOTHED in marks) and readings[0].meaning is not Meaning.MEAN:
+        text = f"prints smoothed values; each is taken to be one of its last {_WINDOW} updates'."
+        smoothed = _widened(readings[0], text, lambda updates: (_WINDOW, 0))
+        return [smoothed] if is_smoothed else [*readings, smoothed]
     return readings
 
 
-def _as_smoothed(reading: Reading) -> Reading:
+def _widened(
+    reading: Reading, description: str, margins: Callable[[np.ndarray], tuple[Any, ...]]
+) -> Reading:
+    """Let each row be from up to so many updates before its own, and after the next."""
+
     def places(series: Series) -> Places:
         updates = reading.places(series).last
-        return Places(np.maximum(updates - _SMOOTHING_WINDOW, 0), updates + 1, Spread.ANY)
+        before, after = margins(updates)
+        return Places(np.maximum(updates - before, 0), updates + 1 + after, Spread.ANY)
 
-    description = (
-        f"prints smoothed values; each is taken to be one of its last {_SMOOTHING_WINDOW} updates'."
-    )
     return Reading(description, places, reading.label)
 
 
@@ -54,13 +67,38 @@ def _readings_by_place(rates: Series, given: Given) -> list[Reading]:
         if epoch and not step:
             return by_epoch.readings_by_epoch(rates, epoch, given)
         if epoch and by_epoch.restarts_each_epoch(rates, epoch, given.run.steps_per_epoch):
-            return by_epoch.readings_within_epochs(rates, epoch, given)
+            readings = by_epoch.readings_within_epochs(rates, epoch, given)
+            if logger and logger.has_uneven_epochs and (length := given.run.steps_per_epoch):
+                readings.append(_with_uneven_epochs(readings[0], length))
+            return readings
         by_epochs = logger and logger.events_count_epochs and log.table.format is Format.EVENTS
         if by_epochs and step and given.run.steps_per_epoch:
             return by_epoch.readings_by_epoch(rates, step, given)
         if not step and (tokens := rates.name_for(Role.TOKENS)):
             return _readings_by_tokens(rates, tokens, given)
-    return readings_by_step(rates, given, lambda series: series.steps)
+    readings = readings_by_step(rates, given, lambda series: series.steps)
+    if step and not (logger or epoch or log.step_column) and _may_count_epochs(rates, given.run):
+        readings += by_epoch.readings_by_epoch(rates, step, given)
+    return readings
+
+
+def _with_uneven_epochs(reading: Reading, length: int) -> Reading:
+    def margins(updates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        drift = (updates + 1) // length * math.ceil(length * by_epoch.UNEVEN)
+        return drift, drift
+
+    text = f"has epochs of uneven length; each is taken to be {length} updates, give or take 1%."
+    return _widened(reading, text, margins)
+
+
+def _may_count_epochs(rates: Series, run: Run) -> bool:
+    """Whether the steps go 0, 1, 2 and no further than the epochs, as in many TensorBoards."""
+    per_epoch = run.steps_per_epoch or 1
+    epochs = math.ceil((run.max_steps or 0) / per_epoch)
+    if per_epoch == 1 or not 1 < len(rates) <= epochs + 1:
+        return False
+    steps = rates.steps
+    return bool(steps[0] <= 1 and (np.diff(steps) == 1).all())
 
 
 def readings_assuming_an_epoch(rates: Series, given: Given) -> tuple[list[Reading], int | None]:
@@ -117,8 +155,8 @@ def run_of(rates: Series) -> Run:
         length = length or total
     elif epoch and by_epoch.restarts_each_epoch(rates, epoch, None):
         per_epoch = total
-    elif epoch and not step:
-        per_epoch = rates.total_of(KERAS_BAR)
-    elif step != PROGRESS_BAR and (not epoch or np.ptp(rates.numbers(epoch, "an epoch"))):
+    elif step not in (None, PROGRESS_BAR) and (
+        not epoch or np.ptp(rates.numbers(epoch, "an epoch"))
+    ):
         length = length or total
     return Run(max_steps=length, steps_per_epoch=per_epoch or None)

@@ -36,11 +36,16 @@ class Wanted:
 class Column:
     """A number and a state for each row of the table, and a sample of the numbers as written."""
 
-    def __init__(self, is_count: bool) -> None:
-        self.is_count = is_count
-        self.texts: list[str] = []
+    def __init__(self, is_count: bool, is_place: bool) -> None:
+        self.is_count, self.is_place = is_count, is_place
         self.faults: dict[int, str] = {}
         self._values, self._states = array("d"), array("B")
+        self._texts: dict[int, str] = {}
+
+    @property
+    def texts(self) -> list[str]:
+        """A banner that was left out may have written its rate with more digits than the rows."""
+        return [text for row, text in self._texts.items() if self._states[row] == PRESENT]
 
     @property
     def values(self) -> np.ndarray:
@@ -79,7 +84,7 @@ class Column:
         values, states = [], []
         for row, cell in zip(rows, found, strict=True):
             try:
-                value = cell_text.as_count(cell, mark) if mark else float(cell_text.as_text(cell))
+                value = cell_text.as_count(cell, mark) if mark else float(self._text(cell))
                 state = PRESENT
             except ValueError:
                 value, state = math.nan, MISSING if cell_text.is_empty(cell) else FAULTY
@@ -89,15 +94,20 @@ class Column:
             states.append(state)
         return values, states
 
+    def _text(self, cell: Any) -> str:
+        """An epoch may have its total after it: `3/10`."""
+        text = cell_text.as_text(cell)
+        return text.partition("/")[0] if self.is_place else text
+
     def _sample(self, cells: Sequence[Any], values: np.ndarray, rows: np.ndarray) -> None:
         rows = rows[np.isfinite(values[rows])]
         if len(rows):
             sizes = np.abs(values[rows])
             extremes = rows[[sizes.argmax(), np.where(sizes > 0, sizes, np.inf).argmin()]]
-            count = 20 if self.texts else 1000
+            count = 20 if len(self._texts) > 100 else 1000
             # An odd stride, so as not to meet round steps only, whose values are round too.
             chosen = [*rows[: count // 10], *rows[:: len(rows) // count * 2 + 1], *extremes]
-            self.texts += [cell_text.as_text(cells[row]) for row in dict.fromkeys(chosen)]
+            self._texts |= {len(self._states) + int(row): self._text(cells[row]) for row in chosen}
 
 
 def _plain_numbers(cells: Sequence[Any], kind: Callable[[Any], float]) -> np.ndarray | None:
@@ -116,6 +126,7 @@ class Stated:
     epochs: float | None = None
     batches_per_epoch: int | None = None
     accumulation: int | None = None
+    batches_by_epoch_end: dict[int, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -145,7 +156,8 @@ class Table:
             return any(map(cell_text.has_decimal_comma, rates))
 
         for name, cells in columns.items():
-            column = self.columns.setdefault(name, Column(self.wanted.is_count(name)))
+            new = Column(self.wanted.is_count(name), self.wanted.is_place(name))
+            column = self.columns.setdefault(name, new)
             column.pad(len(self))
             column.extend(cells, decimal_comma, self.may_be_cut)
         if isinstance(positions, range):

@@ -39,7 +39,7 @@ def test_a_shift_that_its_logger_never_had_is_found(tmp_path, layout, shift):
     assert result.status == 1 and ("early" if shift > 0 else "late") in causes_in(result)[0]
 
 
-@pytest.mark.parametrize("layout", [layouts.megatron, layouts.transformers_4])
+@pytest.mark.parametrize("layout", [layouts.megatron, layouts.transformers_4, layouts.trl])
 def test_a_log_states_the_length_of_its_run(tmp_path, layout):
     assert "of 120" in check(tmp_path, layout(cosine), PLAN).out
 
@@ -63,6 +63,81 @@ def test_a_drop_in_the_wrong_epoch_is_found_where_the_logger_is_known(tmp_path):
     own = check(tmp_path, table(rows, "epoch,a,b,lr"), f"{flags} 4ep")
     assert own.status == 0 and "the update that follows it" in own.out
     assert check(tmp_path, table(rows, "epoch,a,b,lr"), f"{flags} 4ep --row-holds used").status == 1
+
+
+def test_a_table_from_epoch_1_is_not_that_of_a_logger_that_counts_from_0(tmp_path):
+    rows = [(epoch, 2.5, 2.5, 0.1 * 0.5**epoch) for epoch in range(1, 7)]
+    flags = f"{RUN} --lr 0.1 --optim-scheduler step --step-every 1ep"
+    for header in ("epoch,loss,val_loss,lr", "epoch,train_loss,eval_loss,lr"):
+        assert check(tmp_path, table(rows, header), f"{flags} --step-gamma 0.5").status == 0
+        assert check(tmp_path, table(rows, header), f"{flags} --step-gamma 0.4").status == 1
+
+
+def test_a_log_that_lacks_its_first_epochs(tmp_path):
+    flags = "--lr 0.1 --optim-scheduler multistep --multistep-milestones 5ep --epochs 9"
+    lines = [
+        f"Epoch: [{epoch}]  [{i}/20]  eta: 0:00:01  lr: {0.1 if epoch < 6 else 0.01:.6f}"
+        for epoch in range(4, 8)
+        for i in (0, 10)
+    ]
+    own = check(tmp_path, [f"{line}\n" for line in lines], flags)
+    assert own.status == 0 and "counts epochs from 1 (a guess" in own.out
+    known = check(tmp_path, [f"{line}  data: 0.1  max mem: 599\n" for line in lines], flags)
+    assert known.status == 1
+
+
+def test_keras_states_its_epoch_among_its_callbacks_lines(tmp_path):
+    def lines(epoch, rate):
+        yield f"Epoch {epoch}: LearningRateScheduler setting learning rate to {rate}.\n"
+        if epoch < 5:
+            yield f"Epoch {epoch}/6\n20/20 ━━━━ 3s 9ms/step - learning_rate: {rate:.4f}\n"
+
+    log = [line for epoch in range(1, 6) for line in lines(epoch, 0.1 if epoch < 4 else 0.01)]
+    flags = "--lr 0.1 --optim-scheduler multistep --multistep-milestones"
+    assert [check(tmp_path, log, f"{flags} {n}ep").status for n in (2, 3, 4)] == [1, 0, 1]
+
+
+def test_a_plan_that_lacks_its_interval_of_an_epoch(tmp_path):
+    rows = [(epoch, 2.5, 2.5, 0.1 * (1 - epoch / 6)) for epoch in range(6)]
+    timm = table(rows, "epoch,train_loss,eval_loss,lr")
+    [cause] = causes_in(check(tmp_path, timm, f"{RUN} --lr 0.1 --optim-scheduler linear"))
+    assert "set only every 20 updates" in cause
+
+
+def test_steps_that_are_rounded_to_thousands(tmp_path):
+    steps = range(200, 9000, 200)
+    lines = [f"step:{s if s < 1000 else f'{s / 1000:.0f}K'} lr:{1 - s / 9000:.3e}\n" for s in steps]
+    flags = "--lr 1 --optim-scheduler linear --max-steps"
+    assert [check(tmp_path, lines, f"{flags} {n}").status for n in (9000, 12000)] == [0, 1]
+
+
+def test_the_step_of_wandb_may_count_rows(tmp_path):
+    rows = enumerate(map(cosine, layouts.STEPS))
+    export = table(rows, "Step,run-1 - train/learning_rate")
+    result = check(tmp_path, export)
+    assert result.status == 2 and "global_step as the X axis" in result.err
+    assert check(tmp_path, export, f"{PLAN} {RUN} --step-column Step").status == 1
+
+
+def test_a_download_from_tensorboard_is_known_by_its_tag(tmp_path):
+    lines = table(((1.5, s, cosine(s)) for s in layouts.STEPS), "Wall time,Step,Value")
+    for tag, status in (("train_learning_rate", 0), ("lr", 1)):
+        log = written(tmp_path, lines, f"run-1-tag-{tag}.csv")
+        assert espsched(f"check {log} {PLAN} {RUN}").status == status
+
+
+def test_after_its_peak_noam_does_not_tell_its_warmup_from_its_base(tmp_path):
+    rows = [(n, 0.001 * math.sqrt(50 / (n + 1))) for n in range(99, 200, 10)]
+    flags = "--lr 0.001 --optim-scheduler noam --noam-warmup 60"
+    warmup, base = causes_in(check(tmp_path, table(rows), flags))
+    assert "`--noam-warmup 50`" in warmup and "another base: 0.0009129" in base
+
+
+def test_a_plan_that_hardly_moves_does_not_show_a_missing_step(tmp_path):
+    rows = [(n, "3.00e-03") for n in range(5)]
+    flags = "--lr 0.002 --optim-scheduler cosdecay --max-steps 100k"
+    [cause] = causes_in(check(tmp_path, table(rows), flags))
+    assert "another base: 0.003" in cause
 
 
 class TestESPnet2:
@@ -98,6 +173,43 @@ class TestESPnet2:
             result = espsched(line)
             assert result.status == 0 and "an update is 2 batches" in result.out
             assert espsched(f"{line} --noam-warmup 90").status == 1
+
+    def lines(self, batches_by_epoch, accumulation, overflows=()):
+        """Yield the epoch and the text of each line, with a row for every 5 batches."""
+        reporter, done = Reporter(), 0
+        for epoch, batches in enumerate(batches_by_epoch, 1):
+            reporter.set_epoch(epoch)
+            with reporter.observe("train") as train:
+                for batch in range(1, batches + 1):
+                    train.register({"iter_time": 0.1})
+                    if (epoch, batch) in overflows:
+                        yield epoch, "WARNING: The grad norm is inf. Skipping updating the model."
+                    if batch % accumulation == 0:
+                        done += (epoch, batch) not in overflows
+                        scale = min((done + 1) / 30, math.sqrt(30 / (done + 1)))
+                        train.register({"optim0_lr0": 0.0009 * scale})
+                    train.next()
+                    if batch % 5 == 0:
+                        yield epoch, train.log_message(-5)
+            yield epoch, reporter.log_message()
+
+    @pytest.mark.filterwarnings("ignore:Mean of empty slice")
+    @pytest.mark.parametrize(
+        "batches, accumulation, overflows, first_epoch",
+        [
+            pytest.param([100] * 4, 8, [], 1, id="rows with no update"),
+            pytest.param([40, 61, 35, 50], 2, [], 1, id="uneven epochs"),
+            pytest.param([40] * 6, 1, [(1, 1), (1, 2), (2, 9), (2, 10), (5, 7)], 4, id="resumed"),
+        ],
+    )
+    def test_runs_that_are_less_regular(
+        self, tmp_path, batches, accumulation, overflows, first_epoch
+    ):
+        lines = self.lines(batches, accumulation, overflows)
+        log = [f"train.py --accum_grad {accumulation}\n"]
+        log += [f"{text}\n" for epoch, text in lines if epoch >= first_epoch]
+        assert check(tmp_path, log, f"{self.NOAM} --lr 0.0009").status == 0
+        assert check(tmp_path, log, f"{self.NOAM} --lr 0.0009 --noam-warmup 60").status == 1
 
 
 def test_purge_step_hides_an_abandoned_attempt(tmp_path):

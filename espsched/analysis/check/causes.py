@@ -4,7 +4,7 @@ A cause is named only if that curve passes through every row of the log.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from espsched.analysis.check import mid_run_causes
 from espsched.analysis.check.case import FEWEST_ROWS, Case
 from espsched.analysis.check.search import Family, Found, search
 from espsched.analysis.rows import Prediction
+from espsched.logs.by_step import most_skipped
 from espsched.logs.places import Spread
 from espsched.utils.formatting import number
 
@@ -25,6 +26,7 @@ def causes(case: Case) -> list[str]:
         return []
     for tier in (
         [_never_stepped],
+        [_set_each_epoch],
         [
             _too_fast,
             _too_slow,
@@ -51,7 +53,8 @@ def causes(case: Case) -> list[str]:
 def _never_stepped(case: Case) -> Iterator[str]:
     rows, value = case.rows, float(case.rows.values[0])
     first = case.planned(rows.update(0))
-    plan_moves = any(case.planned(rows.update(row)) != first for row in rows.probes)
+    changes = (abs(case.planned(rows.update(row)) - first) for row in rows.probes)
+    plan_moves = any(not change <= rows.bounds[0] for change in changes)
     if plan_moves and rows.is_flat and rows.fit(lambda n: value):
         starts_flat = case.planned(rows.update(0) + 1) == first
         alternative = ", or too seldom to reach its first change" * starts_flat
@@ -115,8 +118,18 @@ def _set_at_intervals(case: Case) -> Iterator[str]:
     if end is None:
         return
     lengths = range(rows.update(end), max(1, rows.update(end - 1), rows.update(end) - 2000), -1)
-    for k in filter(None, [case.run.steps_per_epoch, *lengths]):
-        if rows.fit(lambda n, k=k: case.planned(n - n % k)):  # type: ignore[misc]
+    yield from _set_every(case, lengths)
+
+
+def _set_each_epoch(case: Case) -> Iterator[str]:
+    """With a row for each epoch this also looks like a delay, but it is far more common."""
+    if case.run.steps_per_epoch and not case.rows.is_flat:
+        yield from _set_every(case, [case.run.steps_per_epoch])
+
+
+def _set_every(case: Case, lengths: Iterable[int]) -> Iterator[str]:
+    for k in lengths:
+        if case.rows.fit(lambda n, k=k: case.planned(n - n % k)):  # type: ignore[misc]
             yield (
                 f"the value follows the plan, but is set only every {k} updates, as when a "
                 f"schedule goes by epochs. A scheduler's option interval {k} plans that."
@@ -128,7 +141,7 @@ def _late(case: Case) -> Iterator[str]:
     planned, rows = case.planned, case.rows
     later = rows[int(np.searchsorted(rows.updates, 0, side="right")) :]
     if found := _shift(case, lambda k: lambda n: planned(max(0, n - k))):
-        may_be_skips = found.k <= mid_run_causes.most_skipped(rows.update(0))
+        may_be_skips = found.k <= most_skipped(rows.update(0))
         yield f"the schedule is late by {_updates(found)}.{mid_run_causes.SKIPPED * may_be_skips}"
     elif rows.update(0) == 0 and later.fit(lambda n: planned(n - 1)):
         yield (
@@ -156,6 +169,17 @@ def _early(case: Case) -> Iterator[str]:
 
 
 def _another_base(case: Case) -> Iterator[str]:
+    if found := fitting_base(case):
+        digits = 4 if abs(found / case.base - 1) > 1e-3 else 9
+        yield (
+            f"the run had another base: {number(found, digits)} where the plan has "
+            f"{number(case.base, digits)}, which is {number(found / case.base, digits)} times as "
+            "much."
+        )
+
+
+def fitting_base(case: Case) -> float | None:
+    """Return the roundest base with which the plan passes through every row."""
     # A level given as a value stays where it is when the base changes, unless the host scales it.
     planned, base, doubled = case.planned, case.base, case.with_twice_the_base
     for share in (planned, lambda n: doubled(n) - planned(n)):
@@ -164,13 +188,8 @@ def _another_base(case: Case) -> Iterator[str]:
             found = _shortest(base * ratio[0], base * ratio[1])
             change = found / base - 1
             if case.rows.fit(lambda n, s=share, c=change: planned(n) + c * s(n)):  # type: ignore[misc]
-                digits = 4 if abs(change) > 1e-3 else 9
-                yield (
-                    f"the run had another base: {number(found, digits)} where the plan has "
-                    f"{number(base, digits)}, which is {number(found / base, digits)} times as "
-                    "much."
-                )
-                return
+                return found
+    return None
 
 
 def _ratio_range(case: Case, share: Prediction) -> tuple[float, float] | None:
@@ -224,7 +243,8 @@ def _ran_past_its_end(case: Case) -> Iterator[str]:
 
 def _disagreeing(case: Case) -> Iterator[str]:
     updates, values, bounds = case.rows.updates, case.rows.values, case.rows.bounds
-    same = np.flatnonzero(updates[1:] == updates[:-1])
+    first = case.rows.places.first
+    same = np.flatnonzero((updates[1:] == updates[:-1]) & (first[1:] == first[:-1]))
     found = _first(np.abs(values[same + 1] - values[same]) > bounds[same] + bounds[same + 1])
     if found is not None and case.rows.places.spread is not Spread.ANY:
         row = int(same[found])

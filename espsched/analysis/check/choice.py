@@ -1,10 +1,12 @@
 """Choose, of the ordinary ways to read a log, the one to judge it by."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from espsched.analysis.check.tokens import clocked_readings
 from espsched.analysis.check.verdict import Verdict
+from espsched.logs.columns import is_lightning, words_of
 from espsched.logs.log import Series
 from espsched.logs.places import Given, Reading
 from espsched.logs.table import Format
@@ -67,6 +69,7 @@ def judged(
 
 def best_explained(judgements: Sequence[Judgement]) -> list[Judgement]:
     """Put first the mismatch that has a cause, and otherwise the one with the fewest rows off."""
+    _refuse_counted_calls(judgements[0].verdicts[0])
     for judgement in judgements:
         _refuse_too_few_digits(judgement)
     likely = sorted(
@@ -91,4 +94,20 @@ def _refuse_too_few_digits(judgement: Judgement) -> None:
             f"{series.log.table.path}: has too few digits of {missed[0].curve.key} to judge it "
             f"({shown}). If these are rounded, the log matches the plan; if they are exact, it "
             "does not. Log more digits."
+        )
+
+
+def _refuse_counted_calls(verdict: Verdict) -> None:
+    """Under transformers and Lightning, W&B's own step goes up by one for each logged row."""
+    series, last = verdict.series, verdict.rows.update(-1)
+    is_export = series.step_name == "_step" or (
+        series.step_name == "Step" and " - " in series.column
+    )
+    is_hosted = is_lightning(series.column) or words_of(series.column) == "train_learning_rate"
+    is_short = last < 3 * len(series) and 2 * last < (verdict.plan.run.max_steps or math.inf)
+    if is_export and is_hosted and is_short and not series.log.step_column:
+        raise ConfigError(
+            f"{series.log.table.path}: does not match the plan, but its {series.step_name!r} may "
+            "count W&B's rows and not updates. Export it with global_step as the X axis. If it "
+            f"does count updates, give --step-column {series.step_name}."
         )

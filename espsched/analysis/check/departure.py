@@ -27,6 +27,7 @@ class Departure:
     """That of the reading under which it was found."""
     sentence: str
     is_one_mistake: bool
+    keeps_base: bool
 
 
 def departure(verdicts: Sequence[Verdict]) -> Departure | None:
@@ -113,13 +114,15 @@ def _describe_departure(
     ):
         flags = {flag: text for flag, text in found.flags.items() if flag != "--lr" or not has_base}
         flags.setdefault("--optim-scheduler", "none")
-        has = curve.expression + f" from {curve.base:.6g}" * (not has_base)
+        has = curve.expression
+        if flags["--optim-scheduler"] == has and curve.flags:
+            has = f"`{' '.join(as_words(curve.flags))}`"
+        has += f" from {curve.base:.6g}" * (not has_base)
         is_one = (
             has_base and found_alias is not None and not set(names) & set(options) & set(stated)
         )
-        return Departure(
-            verdict, f"follows `{' '.join(as_words(flags))}`; the plan has {has}.", is_one
-        )
+        sentence = f"follows `{' '.join(as_words(flags))}`; the plan has {has}."
+        return Departure(verdict, sentence, is_one, has_base)
     label = curve.expression.rpartition("@")[2].replace("none", "constant")
     for name in names:
         text = options.get(name) or _default_text(found, name)
@@ -134,7 +137,8 @@ def _describe_departure(
         changes.append(("--max-steps", str(run.max_steps), "none"))
     follows = " ".join(as_words({flag: text for flag, text, _ in changes}))
     has = " and ".join(planned for _, _, planned in changes)
-    return Departure(verdict, f"follows `{follows}`; the plan has {has}.", len(changes) == 1)
+    sentence = f"follows `{follows}`; the plan has {has}."
+    return Departure(verdict, sentence, len(changes) == 1, has_base)
 
 
 def _default_text(found: Found, name: str) -> str:

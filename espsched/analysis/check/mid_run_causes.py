@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from espsched.analysis.check.case import FEWEST_ROWS, Case
 from espsched.analysis.check.search import Found, search
 from espsched.analysis.rows import Prediction, Rows
+from espsched.logs.by_step import most_skipped
 from espsched.utils.formatting import counted
 
 SKIPPED = " That is harmless if the log's steps also count updates that mixed precision skipped."
@@ -50,11 +51,6 @@ def restarted_often(case: Case) -> Iterator[str]:
             yield f"the schedule restarted at updates {updates}, {_RESTART_ADVICE}"
             return
         bad = miss
-
-
-def most_skipped(update: int) -> int:
-    """A loss scaler skips a few dozen updates at the start at most, and later one in hundreds."""
-    return 32 + update // 200
 
 
 def fell_behind(case: Case) -> Iterator[str]:

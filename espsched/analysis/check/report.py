@@ -58,7 +58,8 @@ def _explained(judgements: list[Judgement]) -> tuple[Judgement, Departure | None
     """Return the mismatch to report, and what its rates followed if no usual cause fits them."""
     likely = best_explained(judgements)
     rates = [judgement.verdicts[0] for judgement in likely]
-    followed = None if rates[0].matches or rates[0].causes else departure(rates)
+    is_open = not rates[0].matches and (not rates[0].causes or rates[0].fits_an_odd_base())
+    followed = departure(rates) if is_open else None
     chosen = (each for each in likely if followed and each.verdicts[0] is followed.verdict)
     return next(chosen, likely[0]), followed
 
@@ -113,16 +114,18 @@ def _mismatch(verdict: Verdict, instead: Departure | None) -> Iterator[str]:
     if at != f"step {first}":
         at += f" (update {last})" if first == last else f" (updates {first} to {last})"
     yield f"  First at {at}, {series.place(source)}: logged {logged}, planned {planned}."
-    if len(verdict.causes) == 1:
-        yield f"  Cause: {verdict.causes[0]}"
-    elif verdict.causes:
+    causes = verdict.causes
+    instead = instead if instead and instead.verdict is verdict else None
+    if instead and instead.is_one_mistake and (instead.keeps_base or not causes):
+        causes = [f"the log {instead.sentence}", *causes]
+    if len(causes) == 1:
+        yield f"  Cause: {causes[0]}"
+    elif causes:
         yield "  The log fits each of these causes, and cannot tell them apart:"
-        yield from (f"  - {cause}" for cause in verdict.causes)
-    elif instead and instead.verdict is verdict and instead.is_one_mistake:
-        yield f"  Cause: the log {instead.sentence}"
+        yield from (f"  - {cause}" for cause in causes)
     else:
         yield "  None of the usual causes fits the log."
-        if instead and instead.verdict is verdict:
+        if instead:
             yield f"  The log {instead.sentence}"
         yield from _advice(verdict)
 

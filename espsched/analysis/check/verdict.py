@@ -7,7 +7,7 @@ from functools import cached_property
 
 from espsched.analysis.check import plateau
 from espsched.analysis.check.case import Case
-from espsched.analysis.check.causes import causes
+from espsched.analysis.check.causes import causes, fitting_base
 from espsched.analysis.check.tokens import Clock
 from espsched.analysis.rows import Prediction, Rows
 from espsched.logs.log import Series
@@ -114,17 +114,22 @@ class Verdict:
                 f"plateau restarted by update {rows.update(bad)} and forgot its drops, as at a "
                 "resume that did not load the scheduler's state."
             ]
-        found = self._causes_in(rows)
+        found = causes(self._case(rows))
         if not found and plateau.plateaus_in(self.curve):
             rows = plateau.before_first_drop(self.curve, rows)
             if bad < len(rows) < len(self.rows):
                 scope = f" That holds up to update {rows.update(-1)}, after which plateau drops."
-                found = [cause + scope for cause in self._causes_in(rows)]
+                found = [cause + scope for cause in causes(self._case(rows))]
         return found
 
-    def _causes_in(self, rows: Rows) -> list[str]:
+    def fits_an_odd_base(self) -> bool:
+        """Whether a base such as 0.000456 fits. Another warm-up is then as likely a cause."""
+        base = fitting_base(self._case(self.rows))
+        return base is not None and base != float(f"{base:.1e}")
+
+    def _case(self, rows: Rows) -> Case:
         plan, curve = self.plan, self.curve
-        case = Case(
+        return Case(
             rows,
             self.followed.first_miss,
             _tolerant(lambda: self.value),
@@ -135,7 +140,6 @@ class Verdict:
                 lambda: self.clock(plan.rebuilt(curve, max_steps=length))
             ),
         )
-        return causes(case)
 
 
 def _tolerant(build: Callable[[], Prediction]) -> Prediction:
