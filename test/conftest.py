@@ -74,7 +74,7 @@ NEEDS_AN_EXTRA = [  # Beside the files that import one of them at their top.
 NEEDS_HOST = {  # By the names in utils/install_hosts.sh.
     "cli": ["adapters/test_isolated_hosts.py::test_host?cli"],
     "colossalai": ["adapters/test_isolated_hosts.py::test_host?colossalai"],
-    "deepspeed": ["optimizer/test_sharding.py"],
+    "deepspeed": ["adapters/test_sharded_hosts.py", "optimizer/test_sharding.py"],
     "espnet": [
         "adapters/test_isolated_hosts.py::test_host?espnet",
         "convert/test_against_peers.py::*espnet",

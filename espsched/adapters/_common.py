@@ -1,6 +1,6 @@
 """What the adapters share: above all, counting only real updates."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -41,14 +41,16 @@ class _GatedStep:
     def __call__(
         self, n_iter: int | None = None, epoch: int | None = None, tokens: Any = None
     ) -> None:
-        seen = [made for watch in self.watches if (made := watch.made_update()) is not None]
         n_iter = epoch if n_iter is None else n_iter
         if self.tokens is not None:
             tokens, self.tokens = self.tokens + (0 if tokens is None else tokens), None
+        # A step seen now is no update: torch takes one at rate 0 to save or load an empty state.
+        if n_iter is None and self.accelerator is not None and not self.accelerator.sync_gradients:
+            self.tokens = tokens
+            return
+        seen = [made for watch in self.watches if (made := watch.made_update()) is not None]
         if n_iter is not None or any(seen) or (self.trust_host and not seen):
             type(self.scheduler).step(self.scheduler, n_iter, tokens=tokens)
-        elif self.accelerator is not None and not self.accelerator.sync_gradients:
-            self.tokens = tokens
 
 
 _LastUpdate = SimpleNamespace  # A scheduler that release 0.1 pickled whole names this class.
@@ -91,12 +93,14 @@ def scheduler_for_host(
     return build_scheduler(optimizer, plan, steps_per_epoch=steps_per_epoch)
 
 
-def check_length(scheduler: Driver, host: str, updates: int | None) -> bool:
+def check_length(
+    scheduler: Driver, host: str, updates: int | None, advice: str = "Give both the same length."
+) -> bool:
     """Return whether the plan fits a run of so many `updates` in all, and warn if not."""
     left, made = updates_left(scheduler), scheduler.last_epoch
     if left is None or not updates or made + left == max(made, updates):
         return True
-    warn(f"{length_mismatch(made + left, updates, host)} Give both the same length.")
+    warn(f"{length_mismatch(made + left, updates, host)} {advice}")
     return False
 
 
@@ -122,11 +126,3 @@ def if_length_unknown(advice: str) -> Iterator[None]:
         yield
     except UnknownLength as error:
         raise UnknownLength(f"{error} {advice}") from None
-
-
-def refuse_deepspeed_scheduler(config: Mapping[str, Any] | None) -> None:
-    if config and "scheduler" in config:
-        raise ConfigError(
-            "the DeepSpeed config has a scheduler of its own, and only one of the two can set "
-            'the rate. Remove its "scheduler" section.'
-        )

@@ -2,8 +2,11 @@
 
 from typing import Any, TypeVar
 
-from espsched.adapters._common import count_real_updates, refuse_deepspeed_scheduler
+from espsched.adapters import _deepspeed
+from espsched.adapters._common import count_real_updates
+from espsched.optimizer.sharding import is_deepspeeds
 from espsched.scheduler.runtime.driver import Driver, clock_of
+from espsched.scheduler.runtime.param_groups import unwrapped
 from espsched.utils.errors import ConfigError
 from espsched.utils.extras import import_extra
 
@@ -44,8 +47,10 @@ def prepare(accelerator: Any, scheduler: Scheduler, *, follows_ramp: bool = Fals
             "tokens_per_step. Leave that key out; or size each update by "
             'scheduler.value("tokens_per_step") in your loop, and pass follows_ramp=True.'
         )
-    plugin = getattr(accelerator.state, "deepspeed_plugin", None)
-    refuse_deepspeed_scheduler(plugin and plugin.deepspeed_config)
+    config = _deepspeed.config_of(accelerator)
+    _deepspeed.refuse_own_scheduler(config)
+    if _deepspeed.replaces_optimizer(config) and not is_deepspeeds(unwrapped(scheduler.optimizer)):
+        raise _deepspeed.replaced_optimizer_error("this scheduler's optimizer is never stepped")
     count_real_updates(scheduler, accelerator=accelerator)
     accelerator.register_for_checkpointing(scheduler)
     return scheduler

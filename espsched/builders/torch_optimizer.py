@@ -6,7 +6,7 @@ from espsched.optimizer.clipping import clip_before_each_step
 from espsched.optimizer.combined import CombinedOptimizer
 from espsched.optimizer.factory import create_optimizer, dynamic_import_optimizer
 from espsched.optimizer.options import OPTIMIZER_OPTIONS, key_of
-from espsched.optimizer.sharding import NEED_SHAPES, require_whole_matrices
+from espsched.optimizer.sharding import NEED_SHAPES, require_whole_matrices, shard_of
 from espsched.plan import Plan
 from espsched.plan.spec import LEVELS, OptimizerSpec
 from espsched.scheduler.runtime.param_groups import replace_hparam
@@ -28,6 +28,7 @@ def build_for_torch(plan: Plan, groups: list[Group], is_partial: bool) -> Any:
             _warn_of_a_default_rate(plan, group["name"])
         share.append(group)
     optimizers = [_create(plan, spec, own) for spec, own in shares if own]
+    _warn_of_shared_units(optimizers)
     names = list(dict.fromkeys(group["name"] for group in groups))
     optimizer = optimizers[0] if len(optimizers) == 1 else CombinedOptimizer(optimizers, names)
     kinds = {name_of(spec.name) for spec, own in shares if own}
@@ -35,6 +36,21 @@ def build_for_torch(plan: Plan, groups: list[Group], is_partial: bool) -> Any:
         require_whole_matrices(optimizer, kind)  # Before the others have made their update.
     clip_before_each_step(optimizer, plan.grouping["max_grad_norm"], plan.group_limits)
     return optimizer
+
+
+def _warn_of_shared_units(optimizers: list[Any]) -> None:
+    """FSDP1 gathers the state of a unit as if all its parameters had the same entries."""
+    first: dict[int, tuple[type, str]] = {}
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            for shard in filter(None, map(shard_of, group["params"])):
+                kind, name = first.setdefault(shard.unit, (type(optimizer), group["name"]))
+                if kind is not type(optimizer):
+                    return warn(
+                        f"the groups {name} and {group['name']} have different optimizers within "
+                        "one FSDP1 unit. They train, but FSDP1 may fail to gather their state for "
+                        "a checkpoint. Wrap each group's modules apart, or use FSDP2."
+                    )
 
 
 def _is_built_in(spec: OptimizerSpec) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from espsched.optimizer.options import OPTIMIZER_OPTIONS, key_of
+from espsched.optimizer.sharding import is_deepspeeds
 from espsched.plan import Plan
 from espsched.plan.spec import GroupSpec
 from espsched.plan.writer import optimizer_flags
@@ -70,6 +71,7 @@ class _Optimizers:
         self._optimizers = [optimizer for optimizer, _ in members]
         self._bases = [bases for _, bases in members]
         self._stated = stated
+        self._is_deepspeeds = any(is_deepspeeds(unwrapped(each)) for each in self._optimizers)
 
     def require_built_with(
         self, flag: str, problem: str = "only build_optimizer acts on it"
@@ -81,7 +83,11 @@ class _Optimizers:
         """Only built-in optimizers are compared: a user's own class may be any algorithm."""
         kinds = list(dict.fromkeys(map(kind_of, self._optimizers)))
         wanted = self._stated[flag]
-        if wanted not in kinds and {wanted, *kinds} <= OPTIMIZER_OPTIONS.keys():
+        if self._is_deepspeeds:
+            differs = wanted in OPTIMIZER_OPTIONS and wanted not in ("adam", "adamw")
+        else:
+            differs = wanted not in kinds and {wanted, *kinds} <= OPTIMIZER_OPTIONS.keys()
+        if differs:
             self.require_built_with(flag, f"it is {' and '.join(kinds)}")
 
     def require_option(self, entry: OptionValue, is_base: bool, base: float | None = None) -> None:
@@ -125,10 +131,14 @@ class _Optimizers:
             self.require_built_with(entry.flag, f"its {key} is {actual}")
 
     def _refusal(self, flag: str, problem: str) -> ConfigError:
+        keep = (
+            ' For DeepSpeed to keep that optimizer, its config needs no "optimizer" section, and '
+            'with offloading "zero_force_ds_cpu_optimizer": false.'
+        )
         return ConfigError(
             f"{flag} {self._stated[flag]} was given, but the optimizer was not built with it: "
             f"{problem}. Build it with espsched.build_optimizer(model, args), or leave the "
-            "flag out."
+            f"flag out.{keep * self._is_deepspeeds}"
         )
 
 

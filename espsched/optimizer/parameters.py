@@ -9,8 +9,10 @@ from typing import Any
 from espsched.optimizer.sharding import shard_of
 from espsched.utils.errors import ConfigError
 
-# What torch.compile, FSDP1 and activation checkpointing put in the middle of a name.
-_WRAPPERS = re.compile(r"(?<![^.])(?:_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
+# What torch.compile, FSDP1, activation checkpointing and Lightning's Fabric put into a name.
+_WRAPPERS = re.compile(
+    r"(?<![^.])_(?:orig_mod|(?:fsdp_wrapped|checkpoint_wrapped|forward|original)_module)\."
+)
 # What DistributedDataParallel and DeepSpeed's engine put in front.
 _OUTER_WRAPPERS = re.compile(r"^(?:module\.)+")
 

@@ -24,6 +24,8 @@ class Shard(NamedTuple):
     """The processes that each hold a part of it. None: each holds all of it."""
     device: Any
     """Where those processes communicate."""
+    unit: int
+    """The same for all parameters that FSDP1 has joined into one tensor."""
 
 
 # By the parameter's id. An attribute would be pickled with it, and a process group cannot be.
@@ -48,7 +50,7 @@ def record_shards(model: Any) -> None:
         for parameter, shape in [(flat, flat.shape), *originals]:
             if id(parameter) not in _shards:
                 weakref.finalize(parameter, _shards.pop, id(parameter), None)
-            _shards[id(parameter)] = Shard(tuple(shape), processes, unit.compute_device)
+            _shards[id(parameter)] = Shard(tuple(shape), processes, unit.compute_device, id(flat))
 
 
 def flattened_by(parameter: Any) -> str | None:
@@ -65,6 +67,11 @@ def is_unknown_shard(parameter: Any) -> bool:
 
 def parameters_of(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def is_deepspeeds(optimizer: Any) -> bool:
+    """Whether it is one of DeepSpeed's own, which a host builds in the place of the program's."""
+    return type(optimizer).__module__.startswith("deepspeed.")
 
 
 def has_module_parameters(optimizer: Any) -> bool:

@@ -124,3 +124,10 @@ def test_a_scheduler_that_was_pickled_whole_still_counts_real_updates(pickled):
     scheduler.step()
     scheduler.step()
     assert scheduler.get_last_lr() == pytest.approx([1 - 4 / 100])
+
+
+def test_deepspeeds_own_optimizer_is_not_taken_for_another_algorithm():
+    kind = type("DeepSpeedCPUAdam", (torch.optim.Adam,), {"__module__": "deepspeed.ops.adam"})
+    espsched.build_scheduler(kind(torch.nn.Linear(1, 1).parameters()), "--optim adamw")
+    with pytest.raises(ConfigError, match='--optim muon .* "zero_force_ds_cpu_optimizer": false'):
+        espsched.build_scheduler(kind(torch.nn.Linear(1, 1).parameters()), "--optim muon")

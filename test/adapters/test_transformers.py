@@ -119,6 +119,7 @@ def test_resume_notices_a_new_rate(make, tmp_path):
         make(FLAGS, learning_rate=0.02).train(str(tmp_path / "checkpoint-4"))
 
 
+@pytest.mark.filterwarnings("error::espsched.ScheduleWarning")
 def test_a_second_train_starts_the_curve_again(make, rates):
     trainer = make(FLAGS)
     trainer.train()
@@ -251,3 +252,51 @@ def test_a_layerwise_optimizer_is_refused(make):
     dummy = transformers.trainer_pt_utils.LayerWiseDummyOptimizer(optimizer_dict={}, lr=0.01)
     with pytest.raises(ConfigError, match="layer by layer"):
         make(FLAGS).create_scheduler(10, dummy)
+
+
+@pytest.mark.filterwarnings("error::espsched.ScheduleWarning")
+def test_a_run_that_starts_over_with_a_smaller_batch_gets_a_plan_of_its_length(make, rates):
+    def trainer(flags):
+        def run_out_of_memory(model, _, batch):
+            if model.batches >= 6 and len(batch["x"]) > 1:
+                rates.clear()
+                raise RuntimeError("CUDA out of memory.")
+
+        model = Model()
+        model.register_forward_pre_hook(run_out_of_memory, with_kwargs=True)
+        return make(flags, own={"model": model}, auto_find_batch_size=True)
+
+    trainer(FLAGS).train()
+    assert rates == curve(0.01, 5, 20)
+    with pytest.warns(ScheduleWarning, match="from 2 to 1, but .* still counts 6 tokens"):
+        trainer(f"{FLAGS} --tokens-per-step 6").train()
+
+
+def test_a_checkpoint_of_the_model_alone_goes_on_along_the_curve(make, rates, tmp_path):
+    make(FLAGS, save_strategy="steps", save_steps=4, save_only_model=True).train()
+    del rates[4:]
+    with pytest.warns(ScheduleWarning, match="goes on from the Trainer's update 4"):
+        make(FLAGS).train(str(tmp_path / "checkpoint-4"))
+    assert rates == curve(0.01, 3, 12)
+
+
+def test_the_trainer_does_not_swallow_the_warning_of_a_resume(make, tmp_path, caplog):
+    flags = "--optim-scheduler noam --noam-warmup 2"
+    make(flags, save_strategy="steps", save_steps=4).train()
+    with pytest.warns(ScheduleWarning, match="was 3 and is now 2, .* add --clock epochs"):
+        make(flags, gradient_accumulation_steps=4).train(str(tmp_path / "checkpoint-4"))
+    assert caplog.text.count("under a changed plan") == 1
+
+
+def test_a_stock_checkpoint_with_other_groups_is_refused(make, tmp_path):
+    make(cls=transformers.Trainer, save_strategy="steps", save_steps=4).train()
+    with pytest.raises(ConfigError, match="other parameter groups .* the groups' flags out"):
+        make("--group body=body.*").train(str(tmp_path / "checkpoint-4"))
+
+
+def test_a_scheduler_that_takes_the_place_of_ours_is_named(make):
+    class Overriding(Trainer):
+        create_scheduler = transformers.Trainer.create_scheduler
+
+    with pytest.warns(ScheduleWarning, match="steps a LambdaLR, not the scheduler that espsched"):
+        make(FLAGS, Overriding, max_steps=1).train()

@@ -206,3 +206,42 @@ def test_another_batch_goes_on_by_tokens_and_a_ramp_is_refused(make, rates, tmp_
         make(**doubled, max_steps=8).train(checkpoint)
     with pytest.raises(ConfigError, match="the Trainer fixes its own batch"):
         make(f"{plan} --tokens-per-step 2 --schedulers tokens_per_step=constant").train()
+
+
+def test_each_train_reads_the_arguments_anew_and_leaves_them_as_they_were(make):
+    own = {"model": None, "model_init": lambda: Model()}
+    trainer = make(f"{FLAGS} --max-grad-norm 9", own=own, optim="sgd", learning_rate=0.5)
+    args = trainer.args
+    trainer.train()
+    assert args.max_grad_norm == 1
+    args.learning_rate = 0.02
+    stock = make(FLAGS, own=own, optim="sgd", max_grad_norm=9)
+    torch.testing.assert_close(weights(trainer), weights(stock), atol=0, rtol=0)
+
+
+def test_what_is_bound_follows_the_model_that_model_init_makes(make):
+    def model_init():
+        model = Model()
+        model.body.kl, model.config = 0.0, transformers.PretrainedConfig(kl=0.0)
+        return model
+
+    trainer = make("--hparam kl=6", own={"model": None, "model_init": model_init})
+    for owner in (trainer.model, trainer.model.body, trainer.model.config):
+        trainer.bind("kl", owner, "kl")
+    for _ in range(2):
+        trainer.train()
+        assert trainer.model.kl == trainer.model.body.kl == trainer.model.config.kl == 6
+
+
+def test_a_tied_weight_is_in_the_group_of_either_name(make):
+    def model():
+        model = Model()
+        model.head.bias = model.gain
+        return {"model": model}
+
+    trained = [
+        weights(make(f"{FLAGS} --group g={name} --g-lr 0", own=model()))
+        for name in ("gain", "head.bias")
+    ]
+    torch.testing.assert_close(*trained, atol=0, rtol=0)
+    assert trained[0]["gain"].tolist() == [1, 1]

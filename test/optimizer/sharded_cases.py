@@ -1,18 +1,30 @@
 """Run by test_sharding.py on two processes. Each case raises if a sharded run goes wrong."""
 
-import gc
-import json
 import re
 import sys
-import traceback
-import warnings
-from functools import partial
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from plans import refused
+from sharded_toys import (
+    MIXED,
+    MUON,
+    RUN,
+    SGD,
+    UPDATES,
+    assert_same,
+    by_hand,
+    case,
+    import_deepspeed,
+    loss_of,
+    plain_model,
+    run_cases,
+    weights,
+    zero_config,
+)
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
@@ -20,76 +32,6 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy, fully_shard
 
 import espsched
-
-UPDATES = 4
-RUN = f"--lr 0.1 --max-steps {UPDATES} --optim-scheduler linear"
-SGD = f"{RUN} --optim sgd --momentum 0.5 --weight-decay 0.3 --group a=0.* --a-lr 2x"
-MIXED = f"{SGD} --a-optim adamw --eps 0.01"
-MUON = f"{RUN} --weight-decay 0.3 --group a=0.* --a-optim muon"
-CASES = {}
-
-
-def case(*variants):
-    def register(function):
-        for variant in variants or [()]:
-            values = variant if isinstance(variant, tuple) else (variant,)
-            CASES[" ".join([function.__name__, *map(str, values)])] = partial(function, *values)
-
-    return register
-
-
-def plain_model(seed=0):
-    torch.manual_seed(seed)
-    return nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 5), nn.Tanh(), nn.Linear(5, 2))
-
-
-def loss_of(model, is_sharded=True):
-    """Each process has half of the batch."""
-    batch = torch.randn(8, 6, generator=torch.Generator().manual_seed(1))
-    batch = batch.chunk(2)[dist.get_rank()] if is_sharded else batch
-    return (model(batch[:, :4]) - 5 * batch[:, 4:]).square().mean()
-
-
-def by_hand(first="SGD", limits=None, spares=True):
-    """Return the weights of an unsharded run that has no part of espsched in it."""
-    model = plain_model()
-    parts = {"a": list(model[0].parameters()), "rest": list(model[2:].parameters())}
-
-    def groups(name):
-        return [
-            {"params": [p], "weight_decay": 0.3 * (p.ndim > 1 or not spares)} for p in parts[name]
-        ]
-
-    options = {"SGD": {"momentum": 0.5}, "AdamW": {"eps": 0.01}}[first]
-    optimizers = [
-        getattr(torch.optim, first)(groups("a"), 0.2, **options),
-        torch.optim.SGD(groups("rest"), 0.1, 0.5),
-    ]
-    schedulers = [
-        torch.optim.lr_scheduler.LambdaLR(o, lambda n: 1 - n / UPDATES) for o in optimizers
-    ]
-    for _ in range(UPDATES):
-        model.zero_grad()
-        loss_of(model, is_sharded=False).backward()
-        for name, limit in (limits or {}).items():
-            assert nn.utils.clip_grad_norm_(parts.get(name, model.parameters()), limit) > limit
-        for each in (*optimizers, *schedulers):
-            each.step()
-    return weights(model)
-
-
-def weights(model):
-    if isinstance(model, FullyShardedDataParallel):
-        with FullyShardedDataParallel.summon_full_params(model):
-            return weights(model.module)
-    parameters = list(model.parameters())
-    with deepspeed.zero.GatheredParameters(parameters):
-        whole = (p.full_tensor() if hasattr(p, "full_tensor") else p for p in parameters)
-        return torch.cat([p.detach().flatten() for p in whole])
-
-
-def assert_same(actual, expected, tolerance=1e-5):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance)
 
 
 def build(model, flags):
@@ -163,6 +105,12 @@ def fsdp1_flat_parameters_go_into_groups_whole():
 
 
 @case()
+def fsdp1_cannot_gather_the_state_of_two_optimizers_in_one_unit():
+    with pytest.warns(espsched.ScheduleWarning, match="default and b .* within one FSDP1 unit"):
+        espsched.build_optimizer(fsdp1(), "--lr 0.1 --group b=4.* --b-optim sgd")
+
+
+@case()
 def fsdp1_refusals():
     for flags, advice in [
         ("--optim muon", "FSDP2"),
@@ -208,17 +156,6 @@ def several_optimizers_resume_from_a_distributed_checkpoint(kind):
         *second[:2], model_state_dict=state["model"], optim_state_dict=state["optimizer"]
     )
     assert_same(train(*second, updates=2), by_hand("AdamW", {"all": 0.5}))
-
-
-def zero_config(stage, **more):
-    small = dict.fromkeys(["reduce_bucket_size", "allgather_bucket_size"], 1000)
-    return {
-        "train_micro_batch_size_per_gpu": 4,
-        "gradient_clipping": 0,
-        "zero_allow_untested_optimizer": True,
-        "zero_optimization": {"stage": stage, "stage3_param_persistence_threshold": 0, **small},
-        **more,
-    }
 
 
 def zero_model():
@@ -295,23 +232,8 @@ def the_manuals_example(number):
 
 if __name__ == "__main__":
     ROOT = Path(sys.argv[1])
-    sys.path.insert(0, str(Path(sys.prefix) / "hosts" / "deepspeed"))  # utils/install_hosts.sh
-    import deepspeed
-
-    # It would compile C++, for what gloo does too. As an attribute, this name is torch itself.
-    sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
-    warnings.simplefilter("error", espsched.ScheduleWarning)
+    deepspeed = import_deepspeed()
     page = (Path(__file__).parents[2] / "docs" / "sharding.md").read_text()
     EXAMPLES = re.findall(r"^```python\n(.*?)^```$", page, re.M | re.S)
     exec(EXAMPLES[0], MANUAL := {})  # It starts the process group.
-    deepspeed.init_distributed("gloo")
-    gc.freeze()  # DeepSpeed collects garbage many times for each engine.
-    failures = {}
-    for name, function in CASES.items():
-        try:
-            function()
-            failures[name] = ""
-        except BaseException:  # pytest.raises fails with no Exception.
-            failures[name] = traceback.format_exc()
-    (ROOT / f"rank{dist.get_rank()}.json").write_text(json.dumps(failures))
-    dist.destroy_process_group()
+    run_cases(ROOT)

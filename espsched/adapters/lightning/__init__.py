@@ -1,22 +1,22 @@
 """espsched inside Lightning."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
+from espsched.adapters import _deepspeed
 from espsched.adapters._common import (
     check_length,
     count_real_updates,
     if_length_unknown,
-    refuse_deepspeed_scheduler,
     scheduler_for_host,
 )
-from espsched.adapters.lightning._callbacks import MetricFeed, RunCheck
+from espsched.adapters.lightning._callbacks import MetricFeed, RunCheck, SchedulerCallback
+from espsched.adapters.lightning._length import depends_on_length, sizes_of_run, updates_within
+from espsched.adapters.lightning._rates import RateCheck
 from espsched.builders import build_optimizer
-from espsched.optimizer.sharding import parameters_of
+from espsched.optimizer.sharding import parameters_of, record_shards
 from espsched.options.load import Flags, plan_of
-from espsched.plan import Plan
 from espsched.scheduler.runtime.driver import Driver, clock_of
 from espsched.utils.errors import ConfigError, error_context, quoted, warn
 from espsched.utils.formatting import first_few
@@ -52,6 +52,7 @@ def configure_optimizers(
     trainer = module._trainer  # The public property raises if there is none.
     if trainer is not None:
         _refuse_overridden_settings(trainer)
+        record_shards(trainer.model)  # The module itself is inside FSDP1's outermost unit.
     if separate is None:
         paces, optimizers = {"": Fraction(1)}, [build_optimizer(module, plan)]
     else:
@@ -62,17 +63,19 @@ def configure_optimizers(
     configs = []
     for (name, pace), optimizer in zip(paces.items(), optimizers, strict=True):
         _name_groups_apart(optimizer.param_groups)
-        sizes = _sizes_of_run(trainer, plan, pace, sum(paces.values())) if trainer else (None, None)
+        sizes = sizes_of_run(trainer, plan, pace, sum(paces.values())) if trainer else (None, None)
         with if_length_unknown("Lightning does not know it either; set max_steps on its Trainer."):
             scheduler = scheduler_for_host(optimizer, plan, "Lightning", *sizes)
         count_real_updates(scheduler)
         if trainer is not None:
             check = RunCheck(scheduler, module, name, len(paces))
             # A length in epochs is compared at today's batch; one in updates, after any resume.
-            if sizes[0] == _updates_within(trainer.max_steps, pace, sum(paces.values())):
+            if sizes[0] == updates_within(trainer.max_steps, pace, sum(paces.values())):
                 check.length = sizes[0]
             else:
                 check.fits = check_length(scheduler, "Lightning", sizes[0])
+            if module.automatic_optimization and depends_on_length(plan, sizes[1]):
+                check.watch_length(sizes[0], trainer.max_epochs)
             _attach(trainer, check, monitor)
         stepping = {"scheduler": scheduler, "interval": "step"}
         configs.append({"optimizer": optimizer, "lr_scheduler": stepping})
@@ -111,10 +114,11 @@ def _attach(trainer: Any, check: RunCheck, monitor: str) -> None:
     others = [
         each
         for each in trainer.callbacks
-        if not (isinstance(each, RunCheck | MetricFeed) and each.scheduler in stale)
+        if not (isinstance(each, SchedulerCallback) and each.scheduler in stale)
     ]
+    feed = [MetricFeed(scheduler, monitor)] if scheduler.observes else []
     # First, so that a checkpoint made after a validation holds what was observed in it.
-    trainer.callbacks = [MetricFeed(scheduler, monitor)] * scheduler.observes + [check, *others]
+    trainer.callbacks = [*feed, check, RateCheck(scheduler), *others]
 
 
 def _resume_at(scheduler: Driver, made: int, earlier: Driver | None) -> None:
@@ -130,7 +134,7 @@ def _resume_at(scheduler: Driver, made: int, earlier: Driver | None) -> None:
 
 
 def _refuse_overridden_settings(trainer: Any) -> None:
-    refuse_deepspeed_scheduler(getattr(trainer.strategy, "config", None))
+    _deepspeed.refuse_own_scheduler(getattr(trainer.strategy, "config", None))
     for callback in trainer.callbacks:
         # Tuner.lr_find uses this callback too, but ends the run after its search.
         if getattr(callback, "_update_attr", False) and not getattr(callback, "_early_exit", True):
@@ -145,45 +149,3 @@ def _name_groups_apart(groups: list[dict[str, Any]]) -> None:
     names = [group["name"] + "/no_decay" * group.get("no_decay", False) for group in groups]
     for index, (group, name) in enumerate(zip(groups, names, strict=True)):
         group["name"] = name if names.count(name) == 1 else f"{name}/{names[:index].count(name)}"
-
-
-def _sizes_of_run(
-    trainer: Any, plan: Plan, pace: Fraction, all_paces: Fraction | int
-) -> tuple[int | None, int | None]:
-    """Count the updates of one optimizer, in the run and in an epoch.
-
-    It makes `pace` updates in a batch. Lightning's `max_steps` counts those of all optimizers,
-    and its own estimate misses an accumulation that changes.
-    """
-    batches, accumulation = _batches_per_epoch(trainer), _accumulation_by_epoch(trainer)
-    epochs = trainer.max_epochs if trainer.max_epochs != -1 else None
-    per_epoch = by_epochs = None
-    if batches and accumulation:
-        by_epochs = epochs and sum(math.ceil(batches / accumulation(e)) for e in range(epochs))
-    else:
-        per_epoch = batches and math.ceil(batches * pace / trainer.accumulate_grad_batches)
-        known = per_epoch or plan.sizes.steps_per_epoch
-        by_epochs = epochs and known and epochs * known
-    by_steps = _updates_within(trainer.max_steps, pace, all_paces)
-    limits = [limit for limit in (by_epochs, by_steps) if limit and limit > 0]
-    return min(limits, default=None), per_epoch
-
-
-def _updates_within(max_steps: int, pace: Fraction, all_paces: Fraction | int) -> int:
-    """Lightning looks at `max_steps` only between two batches."""
-    return math.ceil(math.ceil(max_steps / Fraction(all_paces)) * pace)
-
-
-def _batches_per_epoch(trainer: Any) -> int | None:
-    if trainer.train_dataloader is None:
-        trainer.fit_loop.setup_data()
-        if trainer.ckpt_path:
-            # A loader gets its saved state only if it is set up after the checkpoint is restored.
-            trainer.fit_loop._combined_loader = None
-    batches = trainer.num_training_batches
-    return batches if 0 < batches < math.inf else None
-
-
-def _accumulation_by_epoch(trainer: Any) -> Callable[[int], int] | None:
-    found = (getattr(each, "get_accumulate_grad_batches", None) for each in trainer.callbacks)
-    return next(filter(None, found), None)

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from espsched.adapters._common import check_length, warn_of_early_end
+from espsched.adapters.lightning._length import length_from_here
 from espsched.scheduler.runtime.driver import Driver, updates_left
 from espsched.scheduler.runtime.param_groups import updates_made
 from espsched.utils.errors import ConfigError, did_you_mean, warn
@@ -21,9 +22,27 @@ def _library() -> Any:
 
 
 _Callback: Any = _library().Callback
+_OTHER_EPOCHS = (
+    "Its epochs do not all have the same number of updates. Set max_steps on its Trainer, in "
+    "place of max_epochs."
+)
 
 
-class RunCheck(_Callback):
+class SchedulerCallback(_Callback):
+    """Serves one of our schedulers."""
+
+    scheduler: Driver
+
+    def is_in_use(self, trainer: Any) -> bool:
+        return any(each.scheduler is self.scheduler for each in trainer.lr_scheduler_configs)
+
+    def is_replaced(self, trainer: Any) -> bool:
+        """Whether `StochasticWeightAveraging` has put its own scheduler in the place of ours."""
+        averages = any(hasattr(each, "swa_start") for each in trainer.callbacks)
+        return averages and not self.is_in_use(trainer)
+
+
+class RunCheck(SchedulerCallback):
     """Warns where Lightning does not make the run that the scheduler was built for."""
 
     def __init__(self, scheduler: Driver, module: Any, group: str, optimizers: int) -> None:
@@ -35,9 +54,15 @@ class RunCheck(_Callback):
         """The updates that this optimizer will have made, if they are still to be compared."""
         self._is_watching = False
         self._first_update = self._made_before = 0
+        self._expected_length: int | None = None
+        self._max_epochs: int | None = None
+
+    def watch_length(self, expected: int | None, max_epochs: int | None) -> None:
+        """Compare again at each epoch: a resume, a callback or a loader may change the batch."""
+        self._expected_length, self._max_epochs = expected, max_epochs
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        is_in_use = any(each.scheduler is self.scheduler for each in trainer.lr_scheduler_configs)
+        is_in_use = self.is_in_use(trainer)
         if is_in_use:
             self.fits &= check_length(self.scheduler, "Lightning", self.length)
         self._is_watching = is_in_use and not module.automatic_optimization
@@ -52,6 +77,13 @@ class RunCheck(_Callback):
                 f"{len(trainer.optimizers)} optimizers together, so the run ends before the "
                 "schedule does. Build them all by configure_optimizers(..., separate=[...])."
             )
+
+    def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
+        if index == 0 and self._expected_length and self.fits and self.is_in_use(trainer):
+            length = length_from_here(trainer, self._max_epochs)
+            if length and not math.isclose(length, self._expected_length, rel_tol=0.01):
+                self._expected_length = length
+                self.fits = check_length(self.scheduler, "Lightning", length, _OTHER_EPOCHS)
 
     def on_train_batch_end(self, *_: Any) -> None:
         has_not_moved = self._is_watching and self.scheduler.last_epoch == self._first_update
@@ -68,7 +100,7 @@ class RunCheck(_Callback):
             warn_of_early_end(self.scheduler, self._name, advice)
 
 
-class MetricFeed(_Callback):
+class MetricFeed(SchedulerCallback):
     """Observes a metric of validation after each validation, and any other after each epoch."""
 
     def __init__(self, scheduler: Driver, monitor: str) -> None:
@@ -99,8 +131,9 @@ class MetricFeed(_Callback):
             self._source = source
             metric = trainer.callback_metrics[self._monitor]
             metric = metric.to(trainer.strategy.root_device, copy=True)
-            # Processes that saw different values would go on at different rates.
-            self.scheduler.observe(trainer.strategy.reduce(metric, reduce_op="mean"))
+            if not self.is_replaced(trainer):  # Observing sets the rates.
+                # Processes that saw different values would go on at different rates.
+                self.scheduler.observe(trainer.strategy.reduce(metric, reduce_op="mean"))
 
     def _require_metric(self, trainer: Any) -> None:
         if self._source is None:

@@ -1,21 +1,15 @@
 """espsched inside the `Trainer` of transformers."""
 
-import copy
+from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import torch
-
-from espsched.adapters._common import (
-    count_real_updates,
-    refuse_deepspeed_scheduler,
-    rising_from_zero,
-    scheduler_for_host,
-)
+from espsched.adapters import _deepspeed
+from espsched.adapters._common import count_real_updates, rising_from_zero, scheduler_for_host
 from espsched.adapters._host_optimizer import apply_plan, with_options
 from espsched.adapters.transformers import _arguments
-from espsched.adapters.transformers._callbacks import LengthCheck, MetricFeed
+from espsched.adapters.transformers._callbacks import MetricFeed, RunCheck
+from espsched.adapters.transformers._checkpoint import SavedScheduler
 from espsched.builders.several import plan_for
 from espsched.options.load import Flags
 from espsched.plan import Plan
@@ -43,6 +37,7 @@ class ScheduleMixin:
     fall to that value. With neither, the Trainer keeps its own scheduler.
     """
 
+    accelerator: Any
     args: Any
     model: Any
     optimizer: Any
@@ -53,12 +48,13 @@ class ScheduleMixin:
         self._plan: Plan | None = None
         """With the training arguments as its defaults, once it has made an optimizer."""
         self._origin: Origin | None = None
-        self._own_limit: float | None = None
-        """The `max_grad_norm` of the training arguments, if the plan has replaced it."""
-        self._args_of_loop: Any = None
-        """Up to transformers 5.0 at least, `train` clips by the arguments that it began with."""
+        self._max_grad_norm: float | None = None
+        """What the Trainer is to clip to, if the plan decides that."""
+        self._undo: ExitStack | None = None
+        """During `train`, what restores the arguments. They may serve another Trainer too."""
+        self._scheduled_optimizer: Any = None
         self._bindings: list[tuple[str, Any, str]] = []
-        self._saved: tuple[Path, dict[str, Any]] | None = None
+        self._saved: SavedScheduler | None = None
         self._updates_per_epoch: int | None = None
         self._metric_feed = MetricFeed()
         super().__init__(*args, **kwargs)
@@ -77,27 +73,29 @@ class ScheduleMixin:
             self.lr_scheduler.bind(key, owner, attribute)
         self._bindings.append((key, owner, attribute))
 
-    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        self._saved = _saved_state(resume_from_checkpoint, self.args.output_dir)
-        if self._saved and not self._is_scheduled() and not isinstance(self.lr_scheduler, Driver):
-            raise self._resume_error(
-                "was trained under espsched, but this Trainer has no schedule="
-            )
-        self._args_of_loop, limit = self.args, self.args.max_grad_norm
-        try:
-            return super().train(resume_from_checkpoint, *args, **kwargs)  # type: ignore[misc]
-        finally:
-            if self._args_of_loop is not self.args:
-                self._args_of_loop.max_grad_norm = limit
-            self._args_of_loop = None
+    def call_model_init(self, *args: Any, **kwargs: Any) -> Any:
+        """What was bound in the last model is bound in the same place of the new one."""
+        model = super().call_model_init(*args, **kwargs)  # type: ignore[misc]
+        if self._bindings:
+            places, parts = {id(x): at for at, x in _parts_of(self.model).items()}, _parts_of(model)
+            self._bindings = [
+                (key, parts.get(places.get(id(owner), ()), owner), attribute)
+                for key, owner, attribute in self._bindings
+            ]
+        return model
 
-    def _resume_error(self, problem: str) -> ConfigError:
-        assert self._saved is not None
-        path, state = self._saved
-        return ConfigError(
-            f"{path} {problem}. To go on with its plan, pass schedule={state['plan']!r}. To start "
-            "a new run from its weights, load them into the model instead."
-        )
+    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        saved = self._saved = SavedScheduler.find(resume_from_checkpoint, self.args.output_dir)
+        if self._is_scheduled():
+            self.remove_callback(RunCheck)  # type: ignore[attr-defined]
+            self.add_callback(RunCheck(has_saved_state=bool(saved)))  # type: ignore[attr-defined]
+        elif saved and saved.is_ours and not isinstance(self.lr_scheduler, Driver):
+            raise saved.refusal("was trained under espsched, but this Trainer has no schedule=")
+        try:
+            with ExitStack() as self._undo:
+                return super().train(resume_from_checkpoint, *args, **kwargs)  # type: ignore[misc]
+        finally:
+            self._undo = self._saved = None
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
         is_new = self.optimizer is None
@@ -112,12 +110,27 @@ class ScheduleMixin:
                 if self._schedule is not None or origin_of(optimizer):
                     plan = plan_for(optimizer, self._schedule or "")
                     _arguments.warn_of_lost(self.args, optimizer, plan)
+        if self._max_grad_norm is not None:
+            self._override(vars(self.args), "max_grad_norm", self._max_grad_norm)
+            self._override(self._deepspeed_config(), "gradient_clipping", self._max_grad_norm)
         return self.optimizer or optimizer
+
+    def _override(self, settings: dict[str, Any], key: str, value: float) -> None:
+        """Change a setting of the Trainer's until `train` ends."""
+        if settings and self._undo is not None:
+            if key in settings:
+                self._undo.callback(settings.update, {key: settings[key]})
+            else:
+                self._undo.callback(settings.pop, key)
+            settings[key] = value
+
+    def _deepspeed_config(self) -> dict[str, Any]:
+        """It comes from the training arguments, or else from `accelerate launch`."""
+        stated = getattr(self.args, "hf_deepspeed_config", None)
+        return stated.config if stated else _deepspeed.config_of(self.accelerator)
 
     def _follow_plan(self, stock: Any, model: Any, schedule: Flags) -> Any:
         self.optimizer = None  # If the plan is refused, the next attempt starts afresh.
-        if self._own_limit is not None:
-            self.args.max_grad_norm = self._own_limit
         stated = plan_for(stock, schedule)
         is_given = "max_grad_norm" in stated.grouping.given
         limit = (stated.grouping["max_grad_norm"] or 0.0) if is_given else self.args.max_grad_norm
@@ -131,22 +144,10 @@ class ScheduleMixin:
         optimizer, self._plan = apply_plan(stock, model, plan, defaults, spared)
         self._origin = origin_of(optimizer)
         _arguments.warn_of_overridden(self.args, stated, optimizer is not stock)
-        if is_given or by_optimizer:
-            self._clip_to(0.0 if by_optimizer else limit)
+        if config := self._deepspeed_config():
+            _arguments.check_under_deepspeed(config, stated, optimizer, optimizer is not stock)
+        self._max_grad_norm = 0.0 if by_optimizer else limit if is_given else None
         return optimizer
-
-    def _clip_to(self, limit: float) -> None:
-        deepspeed = getattr(self.args, "hf_deepspeed_config", None)
-        if deepspeed and deepspeed.config.get("gradient_clipping") != limit:
-            raise ConfigError(
-                f"--max-grad-norm {limit} has no effect, since DeepSpeed clips by itself. State it "
-                'as "gradient_clipping" in the DeepSpeed config.'
-            )
-        if limit != self.args.max_grad_norm:
-            self.args = copy.copy(self.args)  # They may serve another Trainer too.
-            self._own_limit, self.args.max_grad_norm = self.args.max_grad_norm, limit
-            if self._args_of_loop is not None:
-                self._args_of_loop.max_grad_norm = limit
 
     def set_initial_training_values(self, args: Any, dataloader: Any, *more: Any) -> Any:
         values = super().set_initial_training_values(args, dataloader, *more)  # type: ignore[misc]
@@ -167,8 +168,8 @@ class ScheduleMixin:
             )
         if self._origin and not origin_of(optimizer):  # For offloading, Accelerate builds it anew.
             self._origin.attach(unwrapped(optimizer))
-        if self._saved and len(self._saved[1]["groups"]) != len(optimizer.param_groups):
-            raise self._resume_error("has other parameter groups than this schedule= makes")
+        if self._saved:
+            self._saved.require_same_groups(optimizer)
         with error_context(
             "learning_rate_end" if self._schedule is None else "the Trainer's schedule"
         ):
@@ -177,6 +178,8 @@ class ScheduleMixin:
                 if self._schedule is None
                 else self._schedule
             )
+            if "optimizer" in self._deepspeed_config():
+                _arguments.refuse_optimizer_flags(plan_for(optimizer, flags), optimizer)
             scheduler = scheduler_for_host(
                 optimizer,
                 self._plan or flags,
@@ -184,11 +187,15 @@ class ScheduleMixin:
                 num_training_steps,
                 self._updates_per_epoch,
             )
+        if self._saved and self._saved.is_ours:
+            self._saved.load_into(scheduler)
+        elif unwrapped(optimizer) is self._scheduled_optimizer:
+            # The Trainer starts over with a used optimizer. That is no resume that lacks a state.
+            scheduler.load_state_dict(scheduler.state_dict())
+        self._scheduled_optimizer = unwrapped(optimizer)
         count_real_updates(scheduler, trust_host=True)
         for binding in self._bindings:
             scheduler.bind(*binding)
-        self.remove_callback(LengthCheck)  # type: ignore[attr-defined]
-        self.add_callback(LengthCheck(scheduler))  # type: ignore[attr-defined]
         if scheduler.observes:
             self._metric_feed.scheduler = scheduler
             self.remove_callback(MetricFeed)  # type: ignore[attr-defined]
@@ -222,22 +229,15 @@ class ScheduleMixin:
                 f"optimizers= holds a {type(self.lr_scheduler).__name__}, and {ours} asks for "
                 "another scheduler. Pass optimizers=(optimizer, None)."
             )
-        deepspeed = getattr(self.args, "hf_deepspeed_config", None)
-        refuse_deepspeed_scheduler(deepspeed and deepspeed.config)
+        _deepspeed.refuse_own_scheduler(self._deepspeed_config())
 
 
-def _saved_state(checkpoint: Any, output_dir: Any) -> tuple[Path, dict[str, Any]] | None:
-    """Return where `train` will resume from, and the scheduler's state there if it is ours."""
-    if checkpoint is True and Path(output_dir).is_dir():
-        checkpoint = _transformers.trainer_utils.get_last_checkpoint(output_dir)
-    if checkpoint is None or isinstance(checkpoint, bool):
-        return None
-    try:
-        state = torch.load(Path(checkpoint, "scheduler.pt"), "cpu", weights_only=True)
-    except Exception:  # The Trainer reports what is wrong with its own files.
-        return None
-    is_ours = isinstance(state, dict) and {"format_version", "plan", "groups"} <= state.keys()
-    return (Path(checkpoint), state) if is_ours else None
+def _parts_of(model: Any) -> dict[tuple[str, ...], Any]:
+    """Return a model's modules and their attributes, such as a `config`, by their places."""
+    parts: dict[tuple[str, ...], Any] = {}
+    for name, module in model.named_modules():
+        parts |= {(name,): module} | {(name, key): x for key, x in vars(module).items()}
+    return parts
 
 
 class Trainer(ScheduleMixin, _Trainer):

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from espsched.adapters._host_optimizer import stated_numbers
+from espsched.adapters import _deepspeed
+from espsched.adapters._host_optimizer import sorts_groups, stated_numbers
 from espsched.options.load import Flags
 from espsched.options.settings import PAIRED, is_flag, words_of
 from espsched.plan import Plan
@@ -134,3 +135,29 @@ def check_parameters(optimizer: Any, model: Any) -> None:
         raise ConfigError(f"the optimizer holds none of the model's trainable parameters, {advice}")
     if missing and (origin := origin_of(optimizer)) and origin.is_from_flags:
         warn(f"the optimizer lacks {len(missing)} of the model's trainable parameters, {advice}")
+
+
+def check_under_deepspeed(
+    config: _deepspeed.Config, plan: Plan, optimizer: Any, is_replaced: bool
+) -> None:
+    """Refuse what DeepSpeed would undo in an optimizer that `schedule=` has made."""
+    for group in plan.group_limits:
+        raise ConfigError(
+            f"{flag_of(group, 'max_grad_norm')} has no effect, since DeepSpeed clips all groups "
+            "together. Give --max-grad-norm alone."
+        )
+    is_adam = isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW)
+    is_adam = is_adam and not any(group["amsgrad"] for group in optimizer.param_groups)
+    if _deepspeed.replaces_optimizer(config) and is_replaced and not is_adam:
+        raise _deepspeed.replaced_optimizer_error("the optimizer of schedule= would not be used")
+
+
+def refuse_optimizer_flags(plan: Plan, optimizer: Any) -> None:
+    """For an optimizer that DeepSpeed has built from its config."""
+    numbers = bases_in(optimizer.param_groups[0])
+    differs = any(not same(x, numbers.get(key, x)) for key, x in stated_numbers(plan).items())
+    if differs or sorts_groups(plan) or "max_grad_norm" in plan.grouping.given:
+        raise ConfigError(
+            "DeepSpeed builds the optimizer from its config, where the optimizer's and the groups' "
+            'flags cannot reach it. Remove the config\'s "optimizer" section, or those flags.'
+        )

@@ -6,21 +6,43 @@ from typing import Any
 from espsched.adapters._common import check_length
 from espsched.scheduler.builtin.plateau import PlateauScheduler
 from espsched.scheduler.curve import context_of
-from espsched.scheduler.runtime.driver import Driver, curves_of
+from espsched.scheduler.runtime.driver import Driver, clock_of, curves_of
 from espsched.utils.errors import ConfigError, did_you_mean, warn
 from espsched.utils.extras import import_extra
 
 _Callback: Any = import_extra("transformers", "transformers").TrainerCallback
 
 
-class LengthCheck(_Callback):
-    """Compares the lengths once any checkpoint is loaded, which may have had another batch."""
+class RunCheck(_Callback):
+    """Compares the plan with the run, once the batch is final and any checkpoint is loaded."""
 
-    def __init__(self, scheduler: Driver) -> None:
-        self._scheduler = scheduler
+    def __init__(self, has_saved_state: bool) -> None:
+        self._has_saved_state = has_saved_state
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        check_length(self._scheduler, "the Trainer", state.max_steps)
+    def on_train_begin(
+        self, args: Any, state: Any, control: Any, lr_scheduler: Any = None, **_: Any
+    ) -> None:
+        scheduler = getattr(lr_scheduler, "scheduler", lr_scheduler)  # DeepSpeed's is wrapped.
+        if not isinstance(scheduler, Driver):
+            return warn(
+                f"the Trainer steps a {type(scheduler).__name__}, not the scheduler that espsched "
+                "would build. Do not assign lr_scheduler, and let a subclass's "
+                "create_scheduler call super()."
+            )
+        if state.global_step and not (scheduler.last_epoch or self._has_saved_state):
+            warn(
+                "the checkpoint has no scheduler's state, as under save_only_model. The schedule "
+                f"goes on from the Trainer's update {state.global_step}."
+            )
+            scheduler.step(state.global_step)
+        is_lowered = args.auto_find_batch_size and state.train_batch_size != args.train_batch_size
+        if is_lowered and (tokens := clock_of(scheduler).current.tokens_per_step):
+            warn(
+                f"auto_find_batch_size has lowered the batch from {args.train_batch_size} to "
+                f"{state.train_batch_size}, but the schedule still counts {tokens} tokens in an "
+                "update. Set that batch, and its --tokens-per-step."
+            )
+        check_length(scheduler, "the Trainer", state.max_steps)
 
 
 class MetricFeed(_Callback):

@@ -1,6 +1,7 @@
 """ESPnet2's own `lm_train`, on a tiny model. test_isolated_hosts.py runs this file."""
 
 import importlib.machinery
+import itertools
 import runpy
 import sys
 from unittest.mock import MagicMock
@@ -227,6 +228,24 @@ def test_a_gan_has_a_plan_for_each_optimizer_and_a_value_in_its_model(train):
             for (parameter, rate), gradient in zip(rates.items(), gradients, strict=True):
                 parameter.data -= rate * gradient
     torch.testing.assert_close(dict(trained), dict(model.state_dict()))
+
+
+@pytest.mark.filterwarnings("error::espsched.ScheduleWarning")
+def test_optimizers_that_take_turns_need_their_own_length(train, monkeypatch):
+    forward, turns = Gan.forward, itertools.cycle([True, False])
+    monkeypatch.setattr(Gan, "forward", lambda self, **_: forward(self, next(turns)))
+    monkeypatch.setattr(GanTask, "trainer", Trainer)  # It steps the one that `optim_idx` names.
+
+    def last_rates(conf):
+        settings = {"scheduler2": "espsched", "scheduler2_conf": conf, "accum_grad": 1}
+        train(conf, task=GanTask, max_epoch=1, **settings)
+        saved = torch.load("exp/checkpoint.pth", weights_only=False)["optimizers"]
+        return [each["param_groups"][0]["lr"] for each in saved]
+
+    with pytest.warns(ScheduleWarning, match="optimizer [12] has made 3 updates, .* for 6") as seen:
+        assert last_rates({"optim_scheduler": "linear"}) == [0.05, 0.05]
+    assert sum(each.category is ScheduleWarning for each in seen) == 2
+    assert last_rates({"optim_scheduler": "linear", "steps_per_epoch": 3}) == [0, 0]
 
 
 def test_another_length_gets_a_warning(train):
