@@ -8,17 +8,17 @@ from pathlib import PurePath
 
 import yaml
 
-from espsched.convert.loading import CONFIG_SUFFIXES, table_of
-from espsched.convert.section import Table
+from espsched.convert.config_dict import ConfigDict
+from espsched.convert.loading import CONFIG_SUFFIXES
+from espsched.convert.shell.expansion import MARK, readable, unknown, unknown_in
 from espsched.convert.shell.script import Word
-from espsched.convert.shell.words import MARK, readable, unknown, unknown_in
 from espsched.convert.unknown_keys import looks_like_schedule
 from espsched.options.settings import PAIRED
 from espsched.utils.errors import ConfigError
 
 _FAIRSEQ = ("fairseq-train", "fairseq-hydra-train")
-_TRAINERS = (*_FAIRSEQ, "llamafactory-cli", "axolotl", "trl", "espsched", "distributed_train.sh")
-_TRAINERS_NOT_READ = ("litgpt", "tune", "yolo", "swift", "megatron", "onmt_train", "composer")
+_NOT_READ = ("litgpt", "tune", "yolo", "megatron", "onmt_train", "composer")
+_TRAINERS = (*_FAIRSEQ, "llamafactory-cli", "axolotl", "trl", "swift", "espsched", *_NOT_READ)
 _LAUNCHERS = re.compile(r"torch\.distributed|accelerate|deepspeed|espnet2\.bin\.launch|launch\.py")
 # With one dash, or a word processor's long one, a name stays as it is, and so no reader knows it.
 _FLAG = re.compile(r"[-\u2013\u2014]-?[A-Za-z][\w.-]*(?==|$)")
@@ -36,7 +36,7 @@ def program_of(words: list[Word]) -> tuple[str, int]:
     """Return the script, module or command that trains, and where its own words begin."""
     for index, word in enumerate(words):
         name = PurePath(word.text).name
-        if name in (*_TRAINERS, *_TRAINERS_NOT_READ) and not _is_a_value(words, index):
+        if name in _TRAINERS and not _follows_a_flag(words, index):
             return name, index + 1
         is_module = index and words[index - 1].text in ("-m", "--module")
         if (is_module or name.endswith((".py", ".sh"))) and not _LAUNCHERS.match(name):
@@ -44,10 +44,10 @@ def program_of(words: list[Word]) -> tuple[str, int]:
     return "", 0
 
 
-def _is_a_value(words: list[Word], index: int) -> bool:
-    """Tell `--job-name swift` from `srun --exclusive fairseq-train`."""
+def _follows_a_flag(words: list[Word], index: int) -> bool:
+    """Tell `--job-name swift` or `-n swift` from `srun --exclusive fairseq-train`."""
     is_one_word = words[index].text.replace("/", "").isalpha()
-    return is_one_word and index > 0 and words[index - 1].text.startswith("--")
+    return is_one_word and index > 0 and words[index - 1].text.startswith("-")
 
 
 def _is_config(text: str, after_flags: bool) -> bool:
@@ -70,7 +70,8 @@ def training_commands(commands: list[list[Word]]) -> list[list[Word]]:
         texts = [word.text for word in words[start:]]
         after_flags = accumulate((bool(_FLAG.match(text)) for text in texts), or_)
         has_config = "--config" in texts or any(map(_is_config, texts, after_flags))
-        return bool(program) and (has_config or program in (*_TRAINERS, *_TRAINERS_NOT_READ))
+        is_trainer = program in (*_TRAINERS, "distributed_train.sh")
+        return is_trainer or (bool(program) and has_config)
 
     return list(filter(states_schedule, commands)) or list(filter(names_config, commands))
 
@@ -79,7 +80,7 @@ class Command:
     """The flags and Hydra-style overrides of one command, and the configs that it names."""
 
     def __init__(self, words: list[Word], file: str, has_lines: bool, notes: list[str]) -> None:
-        self.flags = Table(file)
+        self.flags = ConfigDict(file)
         self.flags.program, start = program_of(words)
         self._place: Callable[[Word], str] = lambda w: f"{file}:{w.line}" if has_lines else file
         self._notes, self._files = notes, list[Word]()
@@ -148,11 +149,16 @@ class Command:
             yield f"{folder}/{name}.yaml", flags.places["config_name"]
         for *parents, name in (key.split(".") for key in keys):
             table = flags.get(parents[0]) if parents else flags
-            if isinstance(table, Table) and isinstance(paths := table.get(name), str | list):
+            if isinstance(table, ConfigDict) and isinstance(paths := table.get(name), str | list):
                 table.flags.pop(name, None)
                 del table[name]
                 for path in [paths] if isinstance(paths, str) else paths:
                     yield path, table.places[name]
+
+
+def own_flags(words: list[str], place: str, notes: list[str]) -> ConfigDict:
+    """Return a line of espsched's flags as a config."""
+    return Command([Word(text, 0) for text in ("espsched", *words)], place, False, notes).flags
 
 
 def _is_value(text: str, key: str, values: list[str]) -> bool:
@@ -163,14 +169,13 @@ def _is_value(text: str, key: str, values: list[str]) -> bool:
     return not values or (key in _TAKE_SEVERAL and bool(re.match(rf"[\d.{MARK}]", text)))
 
 
-def _nested(text: str, place: str) -> Table:
+def _nested(text: str, place: str) -> ConfigDict:
     """Read `a.b=1`, or a mapping such as `{a: 1}`."""
-    table = Table(place)
+    table = ConfigDict(place)
     if override := _OVERRIDE.fullmatch(text):
-        *parents, name = override[1].split(".")
-        table.table_at(parents).add(name, override[2])
+        table.add_dotted(override[1], override[2])
         return table
     try:
-        return table_of(yaml.safe_load(text[:10_000]).items(), place)
+        return ConfigDict.of(yaml.safe_load(text[:10_000]).items(), place)
     except (yaml.YAMLError, AttributeError, ValueError, RecursionError):
         raise ConfigError(f"{place}: {readable(text)!r} is not KEY=VALUE or a mapping.") from None

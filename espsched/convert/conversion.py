@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from espsched.convert.config_dict import ConfigDict
+from espsched.convert.flag_writer import options_of, words_of
 from espsched.convert.formats import FORMATS, format_named, recognise
-from espsched.convert.line import options_of, words_of
+from espsched.convert.notes import Notes
 from espsched.convert.recipe import Recipe
-from espsched.convert.section import Located, Report, Section, Table
+from espsched.convert.section import LocatedError, Section
 from espsched.convert.sources import Candidate, Hints, candidates_in, combined, name_of_source
 from espsched.convert.unknown_keys import refuse_unknown_keys
 from espsched.utils.errors import ConfigError
@@ -85,32 +87,31 @@ def convert(
 def _converted(
     choice: Sequence[Candidate], run: Run, named: str | None, hints: Hints
 ) -> Conversion:
-    report = Report()
-    data = combined([config_of(report.notes) for _, config_of in choice])
+    notes = Notes()
+    data = combined([config_of(notes) for _, config_of in choice])
     name = recognise(data, named)
-    config, recipe = Section(data, report), Recipe(run, report.notes)
+    config, recipe = Section(data, notes), Recipe(run, notes)
     try:
         if FORMATS[name].refuses_repeated_keys:
-            _refuse_repeated_keys(data, report)
+            _refuse_repeated_keys(config)
         FORMATS[name].read(config, recipe)
         refuse_unknown_keys(config, name, hints.ignore_unknown)
         options = options_of(recipe)
-    except Located as error:
+    except LocatedError as error:
         raise ConfigError(str(error)) from None
     except ConfigError as error:
         raise type(error)(f"{data.file}: {error}") from None
     except (ArithmeticError, RecursionError):
         raise ConfigError(f"{data.file}: its numbers or lists are too large to convert.") from None
-    if report.defaults:
-        listed = ", ".join(f"{key} {value}" for key, value in report.defaults.items())
-        report.notes.append(f"not stated, so the default of {name} is used: {listed}.")
-    return Conversion(words_of(options), list(dict.fromkeys(report.notes)), options)
+    if notes.defaults:
+        listed = ", ".join(f"{key} {value}" for key, value in notes.defaults.items())
+        notes.append(f"not stated, so the default of {name} is used: {listed}.")
+    return Conversion(words_of(options), list(dict.fromkeys(notes)), options)
 
 
-def _refuse_repeated_keys(data: Table, report: Report, path: tuple[str, ...] = ()) -> None:
-    for key in sorted(data.repeated):
-        problem = "is given twice, which its framework refuses too. Keep one."
-        raise Section(data, report, path).error(key, problem)
-    for key, value in data.items():
-        if isinstance(value, Table):
-            _refuse_repeated_keys(value, report, (*path, key))
+def _refuse_repeated_keys(config: Section) -> None:
+    for key in sorted(config.data.repeated):
+        raise config.error(key, "is given twice, which its framework refuses too. Keep one.")
+    for key, value in config.data.items():
+        if isinstance(value, ConfigDict):
+            _refuse_repeated_keys(Section(value, config.notes, (*config.path, key)))

@@ -8,19 +8,27 @@ YAML tag, and `a+b` both.
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from espsched.convert.config_dict import ConfigDict
+from espsched.convert.notes import USE_INFER
 from espsched.convert.other_tools import GENERAL_TOOLS, OTHER_TOOLS
-from espsched.convert.readers import axolotl, deepspeed, espnet1, lightning, own, swift, torchtitan
+from espsched.convert.readers import (
+    axolotl,
+    deepspeed,
+    espnet1,
+    espsched_flags,
+    lightning,
+    swift,
+    torchtitan,
+)
 from espsched.convert.readers.espnet2 import config as espnet2
 from espsched.convert.readers.fairseq import config as fairseq
 from espsched.convert.readers.megatron import config as megatron
 from espsched.convert.readers.timm import config as timm
 from espsched.convert.readers.transformers import config as transformers
 from espsched.convert.recipe import Recipe
-from espsched.convert.section import Section, Table
+from espsched.convert.section import Section
 from espsched.convert.unknown_keys import looks_like_schedule
 from espsched.utils.errors import ConfigError, did_you_mean, quoted
-
-_TO_INFER = "`espsched infer LOG` finds the flags from the log of such a run."
 
 
 class Format(NamedTuple):
@@ -133,7 +141,7 @@ FORMATS = {
         "data",
     ),
     "espsched": Format(
-        own.read,
+        espsched_flags.read,
         "optim_scheduler $espsched --schedulers schedulers+optim schedulers+max_steps",
         "optim_scheduler schedulers lr",
     ),
@@ -149,7 +157,7 @@ def format_named(name: str) -> str:
     return name.lower()
 
 
-def marks_in(data: Table) -> set[str]:
+def marks_in(data: ConfigDict) -> set[str]:
     """Return all the marks that a config bears."""
 
     def dotted(table: dict[str, Any], path: str) -> Iterator[str]:
@@ -188,11 +196,11 @@ def refuse_other_tools(found: set[str], file: str, tools: dict[str, str] = OTHER
     for tool, marks in tools.items():
         if mark := _first_mark(marks, found):
             raise ConfigError(
-                f"{file}: is for {tool} (it has {mark}), which convert does not read. {_TO_INFER}"
+                f"{file}: is for {tool} (it has {mark}), which convert does not read. {USE_INFER}"
             )
 
 
-def recognise(data: Table, named: str | None) -> str:
+def recognise(data: ConfigDict, named: str | None) -> str:
     """Return the format of a config, or check that it can be the one `named`."""
     found, file = marks_in(data), data.file
     refuse_other_tools(found, file)
@@ -212,7 +220,7 @@ def recognise(data: Table, named: str | None) -> str:
     return name
 
 
-def _only_candidate(data: Table, marked: dict[str, str], found: set[str]) -> str:
+def _only_candidate(data: ConfigDict, marked: dict[str, str], found: set[str]) -> str:
     keys = {key.replace("-", "_") for key in data}
     candidates = list(marked) or [
         name
@@ -232,5 +240,5 @@ def _only_candidate(data: Table, marked: dict[str, str], found: set[str]) -> str
     raise ConfigError(
         f"{data.file}: {nothing}none of its keys marks it as a format that convert reads. "
         f"Give --from if it is for one of {formats}. "
-        f"For another tool, {_TO_INFER}"
+        f"For another tool, {USE_INFER}"
     )

@@ -1,10 +1,12 @@
 """What a reader makes of a scheduler: ways to write its curve, the best one first."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from espsched.convert.expression import Term, literal, text_of
-from espsched.convert.shapes import tidy
+from espsched.convert.shapes import between, tidy
 
 
 class Rate(float):
@@ -53,6 +55,8 @@ class Form:
 
 def form(name: str, **options: Any) -> Form:
     """Return one scheduler, named `ALIAS` or `ALIAS@LABEL`. An option that is None is not set."""
+    if name == "poly" and options["power"] == 1:
+        name, options = "linear", options | {"power": None}
     return Form(((Part(name, {k: v for k, v in options.items() if v is not None}),),))
 
 
@@ -60,8 +64,12 @@ def formula(scale: Term, name: str = "formula") -> Form:
     return form(name, expr=text_of(scale))
 
 
-def polynomial(power: float, **options: Any) -> Form:
-    return form("linear", **options) if power == 1 else form("poly", **options, power=power)
+def staircase(levels: Sequence[tuple[float, float]]) -> Form:
+    """Return `piecewise` through each `(start, rate)`, with a jump from one rate to the next."""
+    points = [(levels[0][0], Rate(levels[0][1]))]
+    for (_, before), (start, after) in pairwise(levels):
+        points += [(start, Rate(before)), (start, Rate(after))] if after != before else []
+    return form("piecewise", points=points) if points[1:] else form("none")
 
 
 def tri_stage(
@@ -84,6 +92,10 @@ class Scale:
         self.peak = peak
         self.base = peak or max(others, default=0.0)
         self.top: Term = 1 if peak else 0
+
+    def above(self, floor: float, height: Term) -> Term:
+        """Return what is at `floor` where `height` is 0, and at the peak where it is 1."""
+        return between(self(floor), self.top, height)
 
     def __call__(self, rate: float) -> Term:
         ratio = tidy(rate / self.base) if rate else 0

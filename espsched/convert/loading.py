@@ -8,7 +8,7 @@ from typing import Any
 import hjson
 import yaml
 
-from espsched.convert.section import Table
+from espsched.convert.config_dict import ConfigDict
 from espsched.utils import yaml_nodes
 from espsched.utils.errors import ConfigError
 from espsched.utils.text import check_size
@@ -26,7 +26,7 @@ _KEY = re.compile(r"""^([ \t]*)(?:- )?["']?([\w-]+)["']? *[:=] *(!\w+)?""", re.M
 _TYPED_SCALARS = ("null", "bool", "int", "float")
 
 
-def parse_config(text: str, path: str) -> Table:
+def parse_config(text: str, path: str) -> ConfigDict:
     """Return the top-level mapping of the file at `path`, which holds `text`."""
     suffix = Path(path).suffix.lower()
     if suffix == ".py":
@@ -45,7 +45,7 @@ def parse_config(text: str, path: str) -> Table:
         data = _from_yaml(text, path)
     if not data:
         raise ConfigError(f"{path}: is empty; give a training config.")
-    if not isinstance(data, Table):
+    if not isinstance(data, ConfigDict):
         raise ConfigError(f"{path}: is not a training config: it holds no keys and values.")
     return data
 
@@ -82,15 +82,15 @@ def _plain(node: yaml.Node, path: str) -> Any:
         return node.value  # Whoever reads this key says what is wrong with it.
 
 
-def _table(node: yaml.MappingNode, path: str) -> Table:
-    table, parents = Table(path), []
+def _table(node: yaml.MappingNode, path: str) -> ConfigDict:
+    table, parents = ConfigDict(path), []
     for key, value in node.value:
         if yaml_nodes.is_merge(key):
             merged = _plain(value, path)
             parents += merged if isinstance(merged, list) else [merged]
         elif isinstance(key, yaml.ScalarNode):
             table.add(key.value, _plain(value, path), f"{path}:{yaml_nodes.line_of(key)}")
-    for parent in (parent for parent in parents if isinstance(parent, Table)):
+    for parent in (parent for parent in parents if isinstance(parent, ConfigDict)):
         for name in [name for name in parent if name not in table]:
             table.add(name, parent[name], parent.places[name])
     return table
@@ -98,8 +98,7 @@ def _table(node: yaml.MappingNode, path: str) -> Table:
 
 def _from_hjson(text: str, path: str) -> Any:
     try:
-        text = text.replace("\xa0", " ").rstrip("\x1a")
-        return hjson.loads(text, object_pairs_hook=lambda pairs: table_of(pairs, path))
+        return hjson.loads(text, object_pairs_hook=lambda pairs: ConfigDict.of(pairs, path))
     except hjson.HjsonDecodeError as error:
         raise ConfigError(f"{path}:{error.lineno}: {error.msg.rstrip('.')}.") from None
     except RecursionError:
@@ -108,15 +107,8 @@ def _from_hjson(text: str, path: str) -> Any:
         raise ConfigError(f"{path}: is cut short, or holds a number that is too large.") from None
 
 
-def _from_toml(text: str, path: str) -> Table:
+def _from_toml(text: str, path: str) -> ConfigDict:
     try:
-        return table_of(tomllib.loads(text.replace("\xa0", " ").rstrip("\x1a")).items(), path)
+        return ConfigDict.of(tomllib.loads(text).items(), path)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: is not valid TOML: {error}.") from None
-
-
-def table_of(pairs: Any, path: str) -> Table:
-    table = Table(path)
-    for key, value in pairs:
-        table.add(str(key), table_of(value.items(), path) if type(value) is dict else value)
-    return table

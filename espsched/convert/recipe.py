@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from espsched.convert.forms import Schedule
+from espsched.convert.notes import Notes
 from espsched.convert.timeline import Timeline
 from espsched.utils.errors import quoted
 from espsched.utils.units import Run
@@ -13,25 +14,22 @@ class Recipe:
     #: The rate that the optimizer is built with. It is read only if the scheduler uses it.
     rate: Callable[[], float]
 
-    def __init__(self, run: Run, notes: list[str]) -> None:
+    def __init__(self, run: Run, notes: Notes) -> None:
         self.notes = notes
         self.timeline = Timeline(run, notes)
         self.optimizer: str | None = None
         self.optimizer_options: dict[str, Any] = {}
         self.schedules: dict[str, Schedule] = {}
-        self.own: dict[str, Any] = {}
+        self.own_flags: dict[str, Any] = {}
         """Flags that the source gives as espsched's own."""
 
     def note(self, message: str) -> None:
         self.notes.append(message)
 
-    def left_out(self, setting: str, effect: str) -> None:
-        self.note(f"not carried over: {setting} ({effect}).")
-
     def note_plateau(self, eps: float = 1e-8) -> None:
         self.note("the rate falls when a metric stalls: pass each result to scheduler.observe().")
         if eps:
-            self.left_out("the plateau's eps", f"the source skips a drop of less than {eps:g}")
+            self.notes.leave_out("the plateau's eps", f"it skips a drop of less than {eps:g}")
 
     def note_late_restart(self) -> None:
         self.note("rounding in the source can put a restart one step late; the line follows it.")
@@ -47,8 +45,6 @@ class Recipe:
         if self.optimizer and norm and norm > 0:
             self.optimizer_options["max_grad_norm"] = norm
 
-    def lacks_optimizer(self, name: str) -> None:
-        self.left_out(
-            f"the optimizer {quoted(name)} and its options",
-            "it is not built in: add --optim MODULE:CLASS, or adamw is used",
-        )
+    def note_unknown_optimizer(self, name: str) -> None:
+        reason = "it is not built in: add --optim MODULE:CLASS, or adamw is used"
+        self.notes.leave_out(f"the optimizer {quoted(name)} and its options", reason)

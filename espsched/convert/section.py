@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, TypeVar, overload
 
+from espsched.convert.config_dict import ConfigDict
+from espsched.convert.notes import Notes
 from espsched.convert.references import resolved
-from espsched.convert.shell.words import readable, unknown_in
+from espsched.convert.shell.expansion import readable, unknown_in
 from espsched.utils.errors import ConfigError, did_you_mean, quoted
 from espsched.utils.numbers import as_text, non_negative
 
@@ -20,63 +21,8 @@ _AUTO = (
 )
 
 
-class Table(dict[str, Any]):
-    """A mapping that knows where each key stands, how it was spelt, and if it was given twice."""
-
-    def __init__(self, file: str = "") -> None:
-        self.file = file
-        self.places: dict[str, str] = {}
-        self.flags: dict[str, str] = {}
-        self.repeated: set[str] = set()
-        self.program = ""
-        """The script or module, if the keys are the flags of a command."""
-        self.processes: list[str] = []
-        """The launcher's counts of nodes, and of processes on each."""
-
-    def add(self, key: str, value: Any, place: str = "", flag: str | None = None) -> None:
-        if key in self:
-            self.repeated.add(key)
-            del self[key]  # For some keys, the order decides.
-        self[key], self.places[key] = value, place or self.file
-        self.flags |= {key: flag} if flag else {}
-
-    def overlay(self, other: "Table") -> None:
-        """Take in the settings of `other`, which win. Mappings are merged."""
-        self.program = other.program or self.program
-        self.processes = other.processes or self.processes
-        spellings = {key.replace("-", "_"): key for key in self}
-        for key, value in other.items():
-            name = spellings.get(key.replace("-", "_"), key)
-            if isinstance(value, Table) and isinstance(self.get(name), Table):
-                self[name].overlay(value)
-            else:
-                self.pop(name, None)
-                self.add(name, value, other.places.get(key, ""), other.flags.get(key))
-        self.repeated |= other.repeated
-
-    def table_at(self, keys: Iterable[str]) -> "Table":
-        """Return the mapping under these keys, which is made if there is none."""
-        table = self
-        for key in keys:
-            if not isinstance(name := table.get(key), Table):
-                table[key] = Table(self.file)
-                # jsonargparse takes a bare name for its class_path.
-                table[key].update({"class_path": name} if isinstance(name, str) else {})
-            table = table[key]
-        return table
-
-
-class Located(ConfigError):
+class LocatedError(ConfigError):
     """An error whose message starts with the file."""
-
-
-@dataclass
-class Report:
-    """What a conversion has to tell its user."""
-
-    notes: list[str] = field(default_factory=list)
-    defaults: dict[str, str] = field(default_factory=dict)
-    """The settings that the curve rests on and that the source leaves out, with their values."""
 
 
 def word(value: object) -> str:
@@ -108,10 +54,16 @@ def mapping(value: object) -> dict[str, Any]:
 
 
 class Section:
+    """It remembers which keys were read, so that an unknown one can be told from the rest."""
+
     def __init__(
-        self, data: Table, report: Report, path: tuple[str, ...] = (), root: Table | None = None
+        self,
+        data: ConfigDict,
+        notes: Notes,
+        path: tuple[str, ...] = (),
+        root: ConfigDict | None = None,
     ) -> None:
-        self.data, self.report, self.path = data, report, path
+        self.data, self.notes, self.path = data, notes, path
         self._root = data if root is None else root
         self._asked: set[str] = set()
         self._inner: dict[str, Section] = {}
@@ -134,11 +86,21 @@ class Section:
 
     def error(self, key: str, problem: str) -> ConfigError:
         place = self.data.places.get(key) or self.data.file or self._root.file
-        return Located(f"{place}: {self.name(key)}: {problem}")
+        return LocatedError(f"{place}: {self.name(key)}: {problem}")
+
+    def refuse(self, *keys: str, problem: str) -> None:
+        """Raise if any of these keys is on."""
+        for key in filter(self.is_on, keys):
+            raise self.error(key, problem)
+
+    def leave_out(self, *keys: str, reason: str) -> None:
+        """Note each of these keys that is on as not carried over."""
+        for key in filter(self.is_on, keys):
+            self.notes.leave_out(self.name(key), reason)
 
     def assume(self, key: str, default: T) -> T:
         """Return the default of a key that the curve rests on, and have it named in a note."""
-        self.report.defaults[self.name(key)] = as_text(default).removesuffix(".0") or "none"
+        self.notes.defaults[self.name(key)] = as_text(default).removesuffix(".0") or "none"
         return default
 
     @overload
@@ -159,7 +121,7 @@ class Section:
                 raise self.error(key, f"is needed, and missing.{near}")
             return None if default is None else self.assume(key, default)
         if key in self.data.repeated:
-            self.report.notes.append(f"{self.name(key)} is given twice; the later one is used.")
+            self.notes.append(f"{self.name(key)} is given twice; the later one is used.")
         try:
             value = self._value(key, deep=kind is not mapping)
             if value is None and default is not None:
@@ -173,7 +135,7 @@ class Section:
             raise ConfigError(f"depends on {source}, which {_advice_for_unknown(source)}")
         return resolved(self.data.get(key), self.path, self._root, deep)
 
-    def switch(self, key: str, kind: Callable[[Any], T], off: T) -> T:
+    def get_quietly(self, key: str, kind: Callable[[Any], T], off: T) -> T:
         """Return a setting whose absence assumes nothing about the curve, and so gets no note."""
         value = self.get(key, kind, None)
         return off if value is None else value
@@ -190,19 +152,23 @@ class Section:
             )
         return known[given.lower()]
 
-    def rate(self, key: str, default: float = REQUIRED) -> float:
-        """Return a rate that may be a list, with an entry for each parameter group."""
+    def rates(self, key: str, default: float = REQUIRED) -> list[float]:
         rates = self.get(key, list_of(non_negative), default if default is REQUIRED else [default])
         if not rates:
             raise self.error(key, "is an empty list; give a rate.")
+        return rates
+
+    def rate(self, key: str, default: float = REQUIRED) -> float:
+        """Return a rate that may be a list, with an entry for each parameter group."""
+        rates = self.rates(key, default)
         if len(set(rates)) > 1:
-            self.report.notes.append(
-                f"not carried over: {self.name(key)} of the parameter groups after the first "
-                "(the file does not say what is in them; see --group)."
-            )
+            setting = f"{self.name(key)} of the parameter groups after the first"
+            self.notes.leave_out(setting, "the file does not say what is in them; see --group")
         return rates[0]
 
-    def optional(self, key: str, kind: Callable[[Any], T], default: T | None = None) -> T | None:
+    def get_if_known(
+        self, key: str, kind: Callable[[Any], T], default: T | None = None
+    ) -> T | None:
         """Return a setting that has no effect on the rate, so that a placeholder is only noted."""
         try:
             is_placeholder = self._value(key) == "auto"
@@ -211,7 +177,7 @@ class Section:
         if is_placeholder:
             self.skip(key)
             value = quoted(readable(as_text(self.data[key])))
-            self.report.notes.append(f"not carried over: {self.name(key)} (it is {value}).")
+            self.notes.leave_out(self.name(key), f"it is {value}")
             return None
         found = self.get(key, kind, None)
         return found if key in self.data else default
@@ -222,19 +188,18 @@ class Section:
 
     def inner(self, key: str, data: dict[str, Any]) -> "Section":
         """Return `data` as the mapping under `key`. That of another file is a root of its own."""
-        if not isinstance(data, Table):
-            items, data = data, Table(self.data.places.get(key) or self.data.file)
-            data.update(items)
+        if not isinstance(data, ConfigDict):
+            data = ConfigDict.of(data.items(), self.data.places.get(key) or self.data.file)
         self.skip(key)
         if key == "deepspeed":  # The one key under which another file is loaded.
-            self._inner[key] = Section(data, self.report)
+            self._inner[key] = Section(data, self.notes)
         else:
-            self._inner[key] = Section(data, self.report, (*self.path, key), self._root)
+            self._inner[key] = Section(data, self.notes, (*self.path, key), self._root)
         return self._inner[key]
 
     def respell(self, spelling: Callable[[str], str]) -> None:
         """Rename the keys, which keep their order and their places."""
-        old, self.data = self.data, Table(self.data.file)
+        old, self.data = self.data, ConfigDict(self.data.file)
         for key, value in old.items():
             self.data.add(spelling(key), value, old.places.get(key, ""), old.flags.get(key))
         self.data.repeated.update(map(spelling, old.repeated))
@@ -250,7 +215,7 @@ class Section:
             if sum(other.startswith(key) for other in names) == 1
         }
         for key, name in in_full.items():
-            self.report.notes.append(f"{self.name(key)} is taken as short for {self.name(name)}.")
+            self.notes.append(f"{self.name(key)} is taken as short for {self.name(name)}.")
         self.respell(lambda key: in_full.get(key, key))
 
     def skip(self, *keys: str) -> None:

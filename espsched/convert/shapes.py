@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from espsched.convert.expression import Expression, Term, call, literal, pi, where
+from espsched.convert.expression import Expression, Term, call, literal, n, pi, where
 
 _MOST_RESTARTS = 10_000
 
@@ -24,6 +24,10 @@ def between(start: Term, end: Term, share: Term) -> Term:
     return start + tidy(distance) * share
 
 
+def after_warmup(warmup: float, ramp: Term, rest: Term) -> Term:
+    return where(n < warmup, ramp, rest) if warmup else rest
+
+
 def after_ramp(clock: Term, warmup: float, start: Term, rest: Term, top: Term = 1) -> Term:
     """Return a straight line from `start` to `top` while `clock < warmup`, and then `rest`."""
     return where(clock < warmup, between(start, top, clock / warmup), rest) if warmup else rest
@@ -32,6 +36,13 @@ def after_ramp(clock: Term, warmup: float, start: Term, rest: Term, top: Term = 
 def half_cosine(share: Term) -> Term:
     """Return a curve that falls from 1 to 0 as `share` goes from 0 to 1, and rises after that."""
     return (1 + call("cos", pi * share)) / 2
+
+
+def decay_shape(shape: str, done: Term) -> Term:
+    """Return one of `wsd`'s falls from 1 to 0: `linear`, `sqrt` or `cosine`."""
+    if shape == "cosine":
+        return half_cosine(done)
+    return 1 - (call("sqrt", done) if shape == "sqrt" else done)
 
 
 def stairs(clock: Term, steps: Sequence[tuple[float, Term]]) -> Term:

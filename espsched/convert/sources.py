@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from espsched.convert import checkpoints, formats
-from espsched.convert.commands import Command, training_commands
+from espsched.convert.commands import Command, own_flags, training_commands
+from espsched.convert.config_dict import ConfigDict
 from espsched.convert.loading import CONFIG_SUFFIXES, parse_config, skim
-from espsched.convert.section import Table
+from espsched.convert.shell.expansion import MARK, Variables, readable, unknown_in
 from espsched.convert.shell.script import Script, Word
-from espsched.convert.shell.words import MARK, Variables, readable, unknown_in
 from espsched.convert.unknown_keys import drop_keys
 from espsched.utils.errors import ConfigError
 from espsched.utils.text import read_text
@@ -44,31 +44,35 @@ class Hints:
     command: int | None = None
 
 
-Candidate = tuple[int, Callable[[list[str]], Table]]
+Candidate = tuple[int, Callable[[list[str]], ConfigDict]]
 """The line of a script's command, and what makes its config and adds to a list of notes."""
 
 
 def candidates_in(source: str, hints: Hints) -> list[Candidate]:
     """Return the one config of a source, or one for each training command of a script."""
     if not os.path.lexists(source) and _LOOKS_LIKE_COMMAND.search(source):
-        return _commands(source, None, hints)
+        return _commands(source.replace("\xa0", " "), None, hints)
     if os.path.isdir(source) or checkpoints.is_pickled(source):
         return [(0, partial(_from_run, source, hints))]
     if (suffix := Path(source).suffix.lower()) in _LOG_SUFFIXES or "tfevents" in source:
         raise ConfigError(f"{source}: is a log. `espsched infer {source}` finds the flags from it.")
-    text = read_text(source, MAX_BYTES)
+    text = _read(source)
     is_config = suffix in (*CONFIG_SUFFIXES, ".py") or text.lstrip().startswith(("{", "["))
     if suffix in _SCRIPT_SUFFIXES or (not is_config and _LOOKS_LIKE_SCRIPT.search(text)):
         return _commands(text, source, hints)
-    return [(0, lambda notes: _from_file(source, text, hints, notes))]
+    return [(0, partial(_from_file, source, text, hints))]
 
 
 def name_of_source(source: str) -> str:
     return source if os.path.lexists(source) else "the command"
 
 
-def _config(path: str, text: str | None = None) -> Table:
-    text = read_text(path, MAX_BYTES) if text is None else text
+def _read(path: str) -> str:
+    """Return a file's text, without the marks that a web page or DOS leaves in one."""
+    return read_text(path, MAX_BYTES).replace("\xa0", " ").rstrip("\x1a")
+
+
+def _config(path: str, text: str) -> ConfigDict:
     marks = skim(text)
     try:
         data = parse_config(text, path)
@@ -80,32 +84,29 @@ def _config(path: str, text: str | None = None) -> Table:
     return data
 
 
-def _from_file(path: str, text: str, hints: Hints, notes: list[str]) -> Table:
+def _from_file(path: str, text: str, hints: Hints, notes: list[str]) -> ConfigDict:
     data = _config(path, text)
     if checkpoints.states_in(data):
-        return _from_words(checkpoints.plan_words(data, path, notes), path)
+        return own_flags(checkpoints.plan_words(data, path, notes), path, notes)
     if list(formats.formats_marked(formats.marks_in(data))) == ["espsched"]:
         raise ConfigError(f"{path}: is an espsched config already; give it to --config.")
-    return _with_deepspeed(data, _Finder(path, {}), hints, notes)
+    return _with_deepspeed(data, _FileFinder(path, {}), hints, notes)
 
 
-def _from_run(path: str, hints: Hints, notes: list[str]) -> Table:
-    configs = list(filter(os.path.isfile, (os.path.join(path, name) for name in _RUN_CONFIGS)))
+def _from_run(path: str, hints: Hints, notes: list[str]) -> ConfigDict:
+    config = next(filter(os.path.isfile, (os.path.join(path, name) for name in _RUN_CONFIGS)), "")
+    text = _read(config) if config else ""
     # `espsched train` writes its config at every start, so no checkpoint's plan is newer.
-    if configs and "optim_scheduler" in skim(read_text(configs[0], MAX_BYTES)):
-        return _config(configs[0])
+    if "optim_scheduler" in skim(text):
+        return _config(config, text)
     try:
         file, saved = checkpoints.latest(path, notes)
     except checkpoints.NoState:
-        if not configs:
+        if not config:
             raise
-        notes.append(f"the plan is that of {configs[0]}.")
-        return _with_deepspeed(_config(configs[0]), _Finder(configs[0], {}), hints, notes)
-    return _from_words(checkpoints.plan_words(saved, file, notes), file)
-
-
-def _from_words(words: list[str], file: str) -> Table:
-    return Command([Word(text, 0) for text in ("espsched", *words)], file, False, []).flags
+        notes.append(f"the plan is that of {config}.")
+        return _with_deepspeed(_config(config, text), _FileFinder(config, {}), hints, notes)
+    return own_flags(checkpoints.plan_words(saved, file, notes), file, notes)
 
 
 def _commands(text: str, path: str | None, hints: Hints) -> list[Candidate]:
@@ -113,7 +114,7 @@ def _commands(text: str, path: str | None, hints: Hints) -> list[Candidate]:
     # A recipe may be saved with its stage set past the training: then try every branch.
     for decides in (True, False):
         variables = Variables(hints.variables, hints.script_defaults)
-        script = Script(text.replace("\xa0", " ").rstrip("\x1a"), name, variables, decides)
+        script = Script(text, name, variables, decides)
         if commands := training_commands([words for words in script.commands if words]):
             break
     if path is None and not commands:
@@ -124,12 +125,15 @@ def _commands(text: str, path: str | None, hints: Hints) -> list[Candidate]:
             "with a config. If it starts another script, give that one."
         )
 
-    def config_of(words: list[Word], notes: list[str]) -> Table:
+    def config_of(words: list[Word], notes: list[str]) -> ConfigDict:
         notes += script.notes
-        command, finder = Command(words, name, path is not None, notes), _Finder(path, script.files)
-        drop_noted(command.flags, hints, notes)
+        command, finder = (
+            Command(words, name, path is not None, notes),
+            _FileFinder(path, script.files),
+        )
+        _drop_ignored_keys(command.flags, hints, notes)
         formats.refuse_other_tools(formats.marks_in(command.flags), name)
-        data = Table(name)
+        data = ConfigDict(name)
         for file, place in list(command.configs()):
             data.overlay(finder.load(file) or _refuse_missing(file, place))
         data.overlay(command.flags)
@@ -151,7 +155,7 @@ def _refuse_cut_command(commands: list[list[Word]], every: list[list[Word]], nam
             )
 
 
-def _refuse_missing(file: str, place: str) -> Table:
+def _refuse_missing(file: str, place: str) -> ConfigDict:
     if "\n" in file:
         raise ConfigError(f"{place}: a config is given as text. Save it, and convert that file.")
     cause = "is not plain text" if unknown_in(file) else "is not found from here or from the script"
@@ -161,50 +165,52 @@ def _refuse_missing(file: str, place: str) -> Table:
     )
 
 
-def drop_noted(data: Table, hints: Hints, notes: list[str]) -> None:
+def _drop_ignored_keys(data: ConfigDict, hints: Hints, notes: list[str]) -> None:
     if dropped := drop_keys(data, hints.ignore_keys):
         notes.append(f"ignored, as asked: {', '.join(dropped)}.")
 
 
-class _Finder:
+class _FileFinder:
     """Finds a file that a script or config names: among those it writes, here, or above it."""
 
     def __init__(self, origin: str | None, written: dict[str, str]) -> None:
         self.folders = [Path(), *(Path(origin).absolute().parents if origin else ())]
         self.written = written
 
-    def load(self, path: str) -> Table | None:
+    def load(self, path: str) -> ConfigDict | None:
         if path in self.written:
             # A bare word in JSON would take the rest of its line along.
             text = re.sub(f'(?<=":) *({MARK}\\w*{MARK})', r' "\1"', self.written[path])
             return _config(readable(path), text)
         if unknown_in(path):
             return None
-        found = (folder / os.path.expanduser(path) for folder in self.folders)
-        return next((_config(str(file)) for file in found if os.path.isfile(file)), None)
+        files = (str(folder / os.path.expanduser(path)) for folder in self.folders)
+        return next((_config(file, _read(file)) for file in files if os.path.isfile(file)), None)
 
 
-def _with_deepspeed(data: Table, finder: _Finder, hints: Hints, notes: list[str]) -> Table:
+def _with_deepspeed(
+    data: ConfigDict, finder: _FileFinder, hints: Hints, notes: list[str]
+) -> ConfigDict:
     """Put the DeepSpeed config that transformers' arguments name in the place of its name."""
-    drop_noted(data, hints, notes)
+    _drop_ignored_keys(data, hints, notes)
     path = data.get("deepspeed")
     if isinstance(path, str) and (found := finder.load(path)):
         data["deepspeed"] = found
     return data
 
 
-def combined(tables: list[Table]) -> Table:
+def combined(tables: list[ConfigDict]) -> ConfigDict:
     """Lay later sources over earlier ones. A DeepSpeed config goes with the others' arguments."""
-    is_deepspeed = [
-        "deepspeed" in formats.formats_marked(marks := formats.marks_in(table))
-        or bool(marks & {"scheduler.params", "optimizer.params"})
-        for table in tables
-    ]
-    if all(is_deepspeed):
-        is_deepspeed = [False] * len(tables)
-    first, *others = [t for t, is_it in zip(tables, is_deepspeed, strict=True) if not is_it]
+    arguments = [table for table in tables if not _is_deepspeed(table)]
+    first, *others = arguments or tables
     for table in others:
         first.overlay(table)
-    for table in (t for t, is_it in zip(tables, is_deepspeed, strict=True) if is_it):
-        first["deepspeed"] = table
+    if arguments and (engines := list(filter(_is_deepspeed, tables))):
+        first["deepspeed"] = engines[-1]
     return first
+
+
+def _is_deepspeed(data: ConfigDict) -> bool:
+    marks = formats.marks_in(data)
+    has_params = "scheduler.params" in marks or "optimizer.params" in marks
+    return has_params or "deepspeed" in formats.formats_marked(marks)

@@ -37,7 +37,7 @@ class Timeline:
     def run(self) -> Run:
         return Run(self.updates, self.per_epoch, self.per_update)
 
-    def state_epoch(self, updates: int) -> None:
+    def set_epoch_length(self, updates: int) -> None:
         """Take in the length of an epoch as the file has it."""
         if self.per_epoch not in (None, updates):
             self._notes.append(
@@ -46,17 +46,17 @@ class Timeline:
             )
         self.per_epoch = self.per_epoch or updates
 
-    def state_batch(self, tokens: int, tokens_before: Callable[[int], float] | None) -> None:
+    def set_batch(self, tokens: int, tokens_before: Callable[[int], float] | None) -> None:
         if self.given.tokens_per_step not in (None, tokens):
             raise ConfigError(
                 f"its schedule counts samples, {tokens} to an update. Leave --tokens-per-step out."
             )
         self.per_update, self.tokens_before = tokens, tokens_before
 
-    def state_length(self, updates: int | None = None, epochs: float | None = None) -> None:
+    def set_length(self, updates: int | None = None, epochs: float | None = None) -> None:
         """Take in the file's limits on the run. The one that comes first ends it."""
         if epochs and self.per_epoch:
-            self.name_length(epochs)
+            self.write_as_epochs(epochs)
             by_epochs = int(epochs * self.per_epoch)
             updates = min(updates or by_epochs, by_epochs)
         if updates and self.updates not in (None, updates):
@@ -66,13 +66,13 @@ class Timeline:
             )
         self.updates = self.updates or updates or None
 
-    def state_epochs(self, config: Section, key: str, default: int) -> None:
+    def read_epochs(self, config: Section, key: str, default: int) -> None:
         """Take in a number of epochs that only ends the run. Its default may well play no part."""
         config.skip(key)
         if self.per_epoch and (key in config or not self.updates):
-            self.state_length(epochs=config.get(key, count, default))
+            self.set_length(epochs=config.get(key, count, default))
 
-    def name_length(self, epochs: float) -> None:
+    def write_as_epochs(self, epochs: float) -> None:
         """Have the run written as `--epochs`, if it turns out to be just that long."""
         self._epochs = epochs
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from espsched.convert.section import Section, Table, is_off
+from espsched.convert.config_dict import ConfigDict
+from espsched.convert.section import Section, is_off
 
 _RATE = re.compile(r"\b(b?lr[s0f]?|learning rates?|learningrate|eta min)\b")
 _SHAPE = re.compile(
@@ -45,7 +46,7 @@ def refuse_unknown_keys(config: Section, framework: str, ignore_all: bool) -> No
     ]
     names = [section.name(key) for section, key in unknown]
     if unknown and ignore_all:
-        config.report.notes.append(f"ignored, as asked: {', '.join(names)}.")
+        config.notes.append(f"ignored, as asked: {', '.join(names)}.")
     elif unknown:
         section, key = unknown[0]
         others = f" So do {', '.join(names[1:9])}." if names[1:] else ""
@@ -57,13 +58,13 @@ def refuse_unknown_keys(config: Section, framework: str, ignore_all: bool) -> No
         )
 
 
-def drop_keys(data: Table, names: Iterable[str], path: str = "") -> list[str]:
+def drop_keys(data: ConfigDict, names: Iterable[str], path: str = "") -> list[str]:
     """Remove the keys that are named, in full or by their last part. Return those that were."""
     wanted, dropped = {name.replace("-", "_").lstrip("_") for name in names}, []
     for key in list(data):
         if {name.replace("-", "_").lstrip("_") for name in (key, path + key)} & wanted:
             dropped.append(data.flags.pop(key, f"{path}{key}"))
             del data[key]
-        elif isinstance(data[key], Table):
+        elif isinstance(data[key], ConfigDict):
             dropped += drop_keys(data[key], wanted, f"{path}{key}.")
     return dropped

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from espsched import ConfigError, Run
 from espsched.convert import Hints, convert
+from espsched.convert.shell.expansion import Variables
 from espsched.convert.shell.script import Script
-from espsched.convert.shell.words import Variables
 
 PLAIN_SCRIPTS = [
     "train --lr 1e-3 \\\n  --tag a\\\nb \\\n\t--x 'c  d' \"e\\\"f\\\n g\" '' h\\ i # --lr 9",

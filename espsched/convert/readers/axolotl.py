@@ -10,7 +10,7 @@ from espsched.convert.readers.transformers import config as transformers
 from espsched.convert.readers.transformers.schedulers import TYPES, Arguments
 from espsched.convert.recipe import Recipe
 from espsched.convert.section import REQUIRED, Section
-from espsched.convert.shapes import after_ramp, between, half_cosine
+from espsched.convert.shapes import after_ramp, after_warmup, between, half_cosine
 from espsched.utils.numbers import boolean, non_negative, number, restricted
 
 _share = restricted(non_negative, "from 0 to 1", lambda x: x <= 1)
@@ -44,9 +44,8 @@ class _Arguments(Arguments):
     def _steps_of_data(self) -> int:
         """Return what a ratio is taken of: `max_steps`, unless the epochs come to less."""
         config, per_epoch = self.config, self.timeline.per_epoch
-        if not config.is_on("max_steps") or any(
-            map(config.is_on, ("pretraining_dataset", "streaming"))
-        ):
+        is_stream = config.is_on("pretraining_dataset") or config.is_on("streaming")
+        if is_stream or not config.is_on("max_steps"):
             return self.total()
         if per_epoch:
             steps = math.ceil(config.get("num_epochs", non_negative, 1.0) * per_epoch)
@@ -59,45 +58,44 @@ class _Arguments(Arguments):
 
 
 def read(config: Section, recipe: Recipe) -> None:
-    for key in filter(config.is_on, ("relora_steps", "jagged_restart_steps")):
-        raise config.error(key, "ReLoRA's restarts cannot be converted.")
-    for key in filter(config.is_on, _IGNORED_KEYS):
-        recipe.left_out(config.name(key), "axolotl does not read it")
+    config.refuse("relora_steps", "jagged_restart_steps", problem="ReLoRA cannot be converted.")
+    config.leave_out(*_IGNORED_KEYS, reason="axolotl does not read it")
     config.skip("trl", "vllm", "relora_warmup_steps", "relora_anneal_steps", "kd_temperature")
     for key in ("lr_scheduler", "num_epochs", "max_grad_norm"):
         if key not in config:
             config.data.pop(key, None)  # Its examples list keys without a value.
     arguments = _Arguments(config, recipe)
     transformers.read_optimizer(config, recipe, "optimizer")
+    config.skip("cosine_min_lr_ratio", "cosine_constant_lr_ratio", "lr_quadratic_warmup")
+    recipe.schedules["lr"] = transformers.deepspeed_schedule(arguments) or _schedule(arguments)
+
+
+def _schedule(arguments: Arguments) -> Schedule:
+    config = arguments.config
     floor = config.get("cosine_min_lr_ratio", _share, None)
     until = config.get("cosine_constant_lr_ratio", _share, None)
-    is_quadratic = config.switch("lr_quadratic_warmup", boolean, False)
-
-    def schedule() -> Schedule:
-        name = config.choice("lr_scheduler", (*TYPES, "rex", "one_cycle"), "cosine")
-        if name == "one_cycle":
-            return _one_cycle(arguments)
-        if name == "rex" or (name == "cosine" and (floor or is_quadratic)):
-            arguments.options.skip(*arguments.options.data)
-            if name == "rex":
-                return _rex(arguments, floor or 0)
-            return _quadratic(arguments) if is_quadratic else _cosine(arguments, floor, until)
-        if floor or until or is_quadratic:
-            recipe.note(f"axolotl's options for a cosine have no effect on this {name}.")
-        return transformers.stock_schedule(arguments, "lr_scheduler", "cosine")
-
-    transformers.read_schedule(arguments, schedule)
+    is_quadratic = config.get_quietly("lr_quadratic_warmup", boolean, False)
+    name = config.choice("lr_scheduler", (*TYPES, "rex", "one_cycle"), "cosine")
+    if name == "one_cycle":
+        return _one_cycle(arguments)
+    if name == "rex" or (name == "cosine" and (floor or is_quadratic)):
+        arguments.options.skip(*arguments.options.data)
+        if name == "rex":
+            return _rex(arguments, floor or 0)
+        return _quadratic(arguments) if is_quadratic else _cosine(arguments, floor, until)
+    if floor or until or is_quadratic:
+        arguments.recipe.note(f"axolotl's options for a cosine have no effect on this {name}.")
+    return transformers.stock_schedule(arguments, name)
 
 
 def _cosine(arguments: Arguments, floor: float | None, until: float | None) -> Schedule:
     span, low = arguments.span(), Multiple(floor or 0)
-    if until:
-        span = span._replace(total=int(span.total * until), covers_run=True)
     done = span.progress()
     if until:
+        span = span._replace(total=int(span.total * until), covers_run=True)
         done = (call("min", n, span.total) - span.warmup) / max(1, span.total - span.warmup)
-    same = span.covers_run and span.warmup < span.total
-    built_in = form("cosdecay", **span.options(), end=low) if same else None
+    is_exact = span.covers_run and span.warmup < span.total
+    built_in = form("cosdecay", **span.options(), end=low) if is_exact else None
     exact = after_ramp(n, span.warmup, 0, between(low, 1, half_cosine(done)))
     return Schedule(arguments.rate, built_in, exact=exact)
 
@@ -105,8 +103,7 @@ def _cosine(arguments: Arguments, floor: float | None, until: float | None) -> S
 def _quadratic(arguments: Arguments) -> Schedule:
     span = arguments.span()
     arguments.recipe.note("with a quadratic warm-up, axolotl's cosine falls to 0.")
-    fall = half_cosine(span.progress())
-    exact = where(n < span.warmup, (n / span.warmup) ** 2, fall) if span.warmup else fall
+    exact = after_warmup(span.warmup, (n / span.warmup) ** 2, half_cosine(span.progress()))
     return Schedule(arguments.rate, exact=exact)
 
 
@@ -117,8 +114,7 @@ def _rex(arguments: Arguments, floor: float) -> Schedule:
     arguments.recipe.note("axolotl's rex is one update ahead, and stays higher than the paper's.")
     left = 1 - span.progress(ahead=1)
     fall = where(n + 1 < span.total, between(floor, 1, left / (0.1 + 0.9 * left)), floor)
-    exact = where(n < span.warmup, (n + 1) / span.warmup, fall) if span.warmup else fall
-    return Schedule(arguments.rate, exact=exact)
+    return Schedule(arguments.rate, exact=after_warmup(span.warmup, (n + 1) / span.warmup, fall))
 
 
 def _one_cycle(arguments: Arguments) -> Schedule:

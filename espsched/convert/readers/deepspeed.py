@@ -21,7 +21,8 @@ from espsched.utils.numbers import (
     real,
 )
 
-_OTHER_SECTIONS = """fp16 bf16 amp zero_optimization flops_profiler autotuning curriculum_learning
+#: These have schedules of their own, which leave the rate alone.
+OTHER_SECTIONS = """fp16 bf16 amp zero_optimization flops_profiler autotuning curriculum_learning
     data_efficiency compression_training progressive_layer_drop quantize_training pipeline"""
 
 
@@ -54,17 +55,13 @@ def _warmup(options: Section, recipe: Recipe, step: Term) -> Schedule:
     warmup, scale = _read_warmup(options, recipe), Scale(peak, floor)
     built_in = form("constant", warmup=warmup.length, start=Rate(floor), offset=-1)
     height = call("min", 1, warmup.rise(step))
-    return Schedule(
-        scale, built_in if warmup.linear else None, exact=between(scale(floor), scale.top, height)
-    )
+    return Schedule(scale, built_in if warmup.linear else None, exact=scale.above(floor, height))
 
 
 def _warmup_decay(options: Section, recipe: Recipe, step: Term) -> Schedule:
     floor, peak = options.rate("warmup_min_lr", 0.0), options.rate("warmup_max_lr", 1e-3)
     if "warmup_max_lr" not in options:
-        recipe.note(
-            "without warmup_max_lr, WarmupDecayLR peaks at 0.001, not at the optimizer's lr."
-        )
+        recipe.note("without warmup_max_lr, the peak is 0.001, not the optimizer's lr.")
     total = options.get("total_num_steps", count)
     warmup, scale = _read_warmup(options, recipe), Scale(peak, floor)
     built_in = form(
@@ -72,26 +69,21 @@ def _warmup_decay(options: Section, recipe: Recipe, step: Term) -> Schedule:
     )
     fall = call("max", 0, (total + 1 - step) / max(1, total - warmup.length))
     height = where(step <= warmup.length, warmup.rise(step), fall)
-    same = warmup.linear and warmup.length < total
-    return Schedule(
-        scale, built_in if same else None, exact=between(scale(floor), scale.top, height)
-    )
+    is_exact = warmup.linear and warmup.length < total
+    return Schedule(scale, built_in if is_exact else None, exact=scale.above(floor, height))
 
 
 def _warmup_cosine(options: Section, recipe: Recipe, step: Term) -> Schedule:
     start = options.get("warmup_min_ratio", non_negative, 0.0)
     end = options.get("cos_min_ratio", non_negative, 1e-4)
     total, warmup = options.get("total_num_steps", count), _read_warmup(options, recipe)
-    recipe.note(
-        "WarmupCosineLR makes its first update at rate 0, and starts its fall below the peak."
-    )
+    recipe.note("WarmupCosineLR's first update is at rate 0, and its fall starts below the peak.")
     length = max(1, total - warmup.length)
     ramp = form("freeze").then(1, form("constant", warmup=warmup.length, start=Multiple(start)))
     built_in = ramp.then(warmup.length, form("cosdecay", total=length, end=Multiple(end), offset=1))
     fall = between(end, 1, half_cosine(call("min", 1, (step - warmup.length) / length)))
-    exact = where(
-        step < 1, 0, where(step <= warmup.length, between(start, 1, warmup.rise(step)), fall)
-    )
+    rise = between(start, 1, warmup.rise(step))
+    exact = where(step < 1, 0, where(step <= warmup.length, rise, fall))
     return Schedule(recipe.rate(), built_in if warmup.linear else None, exact=exact)
 
 
@@ -108,18 +100,14 @@ def _one_cycle(options: Section, recipe: Recipe, step: Term) -> Schedule:
     floor, peak = options.rate("cycle_min_lr"), options.rate("cycle_max_lr")
     up = options.get("cycle_first_step_size", positive, 2000.0)
     stairs_up = options.get("cycle_first_stair_count", count, 0)
-    down = options.switch("cycle_second_step_size", non_negative, up)
-    stairs_down = options.switch("cycle_second_stair_count", count, stairs_up)
+    down = options.get_quietly("cycle_second_step_size", non_negative, up)
+    stairs_down = options.get_quietly("cycle_second_stair_count", count, stairs_up)
     decay = options.get("decay_lr_rate", non_negative, 0.0)
     every = options.get("decay_step_size", non_negative, 0.0)
     options.skip("cycle_min_mom", "cycle_max_mom", "decay_mom_rate")
-    if options.switch("cycle_momentum", boolean, True) and recipe.optimizer not in (
-        "sgd",
-        "adadelta",
-    ):
-        recipe.left_out(
-            "cycle_momentum", "DeepSpeed also cycles Adam's beta1, and sets beta2 to 0.99"
-        )
+    has_betas = recipe.optimizer not in ("sgd", "adadelta")
+    if options.get_quietly("cycle_momentum", boolean, True) and has_betas:
+        recipe.notes.leave_out("cycle_momentum", "DeepSpeed cycles beta1, and sets beta2 to 0.99")
     scale, total = Scale(peak, floor), up + down
 
     def height(distance: Term, length: float, stairs: float) -> Term:
@@ -133,11 +121,8 @@ def _one_cycle(options: Section, recipe: Recipe, step: Term) -> Schedule:
     decays = decay and every and not recipe.timeline.ends_by(total + 1 if step is n else 0)
     after = scale(floor) / (1 + decay * (step - total) / every) if decays else scale(floor)
     built_in = form("piecewise", points=[(0, Rate(floor)), (up, Rate(peak)), (total, Rate(floor))])
-    return Schedule(
-        scale,
-        None if decays or stairs_up or stairs_down else built_in,
-        exact=where(step < total + 1, between(scale(floor), scale.top, cycle), after),
-    )
+    exact = where(step < total + 1, scale.above(floor, cycle), after)
+    return Schedule(scale, None if decays or stairs_up or stairs_down else built_in, exact=exact)
 
 
 TYPES: dict[str, Callable[[Section, Recipe, Term], Schedule]] = {
@@ -150,33 +135,22 @@ TYPES: dict[str, Callable[[Section, Recipe, Term], Schedule]] = {
 
 
 def read(config: Section, recipe: Recipe) -> None:
+    config.skip(*OTHER_SECTIONS.split())
     read_optimizer(config, recipe)
-    read_schedule(config, recipe)
+    recipe.schedules["lr"] = read_schedule(config, recipe)
 
 
-def skip_other_sections(config: Section) -> None:
-    """Many of DeepSpeed's features have schedules of their own, which leave the rate alone."""
-    config.skip(*_OTHER_SECTIONS.split())
-
-
-def read_schedule(config: Section, recipe: Recipe) -> None:
-    skip_other_sections(config)
+def read_schedule(config: Section, recipe: Recipe) -> Schedule:
     block = config.section("scheduler")
     if not block.data:
         recipe.note("the file names no scheduler. One that the training script passes is not seen.")
-        recipe.schedules["lr"] = Schedule(recipe.rate(), form("none"))
-        return
+        return Schedule(recipe.rate(), form("none"))
     name = block.choice("type", (*TYPES, *torch_schedulers.CLASSES))
     options = block.section("params")
-    for stray in block.unread():
-        block.skip(stray)
-        recipe.left_out(block.name(stray), "DeepSpeed reads only type and params")
+    block.leave_out(*block.unread(), reason="DeepSpeed reads only type and params")
     if name not in TYPES:
-        recipe.schedules["lr"] = torch_schedulers.read_scheduler(
-            name, options, recipe, by_epoch=False
-        )
-        return
-    done = options.switch("last_batch_iteration", integer, -1) + 1
+        return torch_schedulers.read_scheduler(name, options, recipe, by_epoch=False)
+    done = options.get_quietly("last_batch_iteration", integer, -1) + 1
     if done < 0:
         raise options.error("last_batch_iteration", "must be -1 or more.")
     schedule = TYPES[name](options, recipe, n + done)
@@ -186,8 +160,8 @@ def read_schedule(config: Section, recipe: Recipe) -> None:
         scale = Scale(schedule.base, recipe.rate())
         exact = where(n < 1, scale(recipe.rate()), scale.top * schedule.exact)
         schedule = Schedule(scale, exact=exact)
-    recipe.schedules["lr"] = schedule
     options.refuse_unread(name)
+    return schedule
 
 
 def read_optimizer(config: Section, recipe: Recipe) -> None:
@@ -195,9 +169,7 @@ def read_optimizer(config: Section, recipe: Recipe) -> None:
     if not block.data:
 
         def unknown() -> float:
-            raise config.error(
-                "optimizer", "is missing, and the schedule needs its params.lr. Add it."
-            )
+            raise config.error("optimizer", "is missing, and the schedule needs its params.lr.")
 
         recipe.rate = unknown
         recipe.note("the file names no optimizer: add --optim, or adamw is used.")
@@ -205,12 +177,12 @@ def read_optimizer(config: Section, recipe: Recipe) -> None:
     name, options = block.get("type", word), block.section("params")
     defaults = {}
     if name.lower() in ("adam", "adamw"):
-        decoupled = options.switch("adam_w_mode", boolean, True) or name.lower() == "adamw"
+        decoupled = options.get_quietly("adam_w_mode", boolean, True) or name.lower() == "adamw"
         name = "adamw" if decoupled else "adam"
-        if decoupled and not options.switch("torch_adam", boolean, False):
+        if decoupled and not options.get_quietly("torch_adam", boolean, False):
             defaults["weight_decay"] = 0.0
         options.skip("torch_adam")
     elif name.lower() in ("lamb", "lion", "onebitadam", "zerooneadam", "onebitlamb"):
         defaults["lr"] = 1e-3
     read_torch_optimizer(name, options, recipe, False, **defaults)
-    recipe.clip(config.optional("gradient_clipping", real, 1.0))
+    recipe.clip(config.get_if_known("gradient_clipping", real, 1.0))

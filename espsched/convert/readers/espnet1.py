@@ -41,27 +41,23 @@ def read(config: Section, recipe: Recipe) -> None:
         _language_model(config, recipe)
     else:
         _speech_model(config, recipe, module)
-    for key in config.unread():
-        if _KEYS_OF_OTHER_CHOICES.fullmatch(key) and config.is_on(key):
-            recipe.left_out(config.name(key), "ESPnet does not read it for this model and opt")
+    unread = filter(_KEYS_OF_OTHER_CHOICES.fullmatch, config.unread())
+    config.leave_out(*unread, reason="ESPnet does not read it for this model and opt")
 
 
 def _language_model(config: Section, recipe: Recipe) -> None:
-    recipe.timeline.state_epochs(config, "epoch", 20)
+    recipe.timeline.read_epochs(config, "epoch", 20)
     name = config.choice("opt", ("sgd", "adam", "adadelta"), "sgd")
     own = {
         "sgd": {},
         "adam": {"beta1": 0.9, "beta2": 0.999},
         "adadelta": {"rho": 0.95, "eps": 1e-8},
     }[name] | {"weight_decay": 0.0}
-    bases = {key: config.switch(key.replace("_", "-"), non_negative, own[key]) for key in own}
+    bases = {key: config.get_quietly(key.replace("_", "-"), non_negative, own[key]) for key in own}
     recipe.use_optimizer(name, False, **bases)
-    recipe.clip(config.optional("gradclip", real, 5.0))
-    bases["lr"] = (
-        1.0
-        if name == "adadelta"
-        else config.get("lr", non_negative, 1e-3 if name == "adam" else 1.0)
-    )
+    recipe.clip(config.get_if_known("gradclip", real, 5.0))
+    default_rate = 1e-3 if name == "adam" else 1.0
+    bases["lr"] = 1.0 if name == "adadelta" else config.get("lr", non_negative, default_rate)
     recipe.schedules["lr"] = Schedule(bases["lr"], form("none"))
     if "schedulers" not in config:
         config.assume("schedulers", "none")
@@ -82,9 +78,8 @@ def _lagging(config: Section, recipe: Recipe, key: str, alias: str, base: float)
     if alias == "none":
         return Schedule(base, form("none"))
     prefix = f"{key.replace('_', '-')}-{alias}"
-    options = {
-        "warmup": config.get(f"{prefix}-warmup", positive_count if alias == "noam" else count, 1000)
-    }
+    length = positive_count if alias == "noam" else count
+    options = {"warmup": config.get(f"{prefix}-warmup", length, 1000)}
     if alias == "cosine":
         options["total"] = config.get(f"{prefix}-total", positive_count, 100000)
         recipe.note("ESPnet's cosine has no ramp, and rises again after warmup + total updates.")
@@ -99,35 +94,30 @@ def _lagging(config: Section, recipe: Recipe, key: str, alias: str, base: float)
 
 
 def _speech_model(config: Section, recipe: Recipe, module: str) -> None:
-    is_tts = bool(re.search("e2e_(tts|vc)|(tts|vc)_train", module + config.data.program)) or any(
-        key in config for key in _TTS_KEYS
-    )
+    names_tts = re.search("e2e_(tts|vc)|(tts|vc)_train", module + config.data.program)
+    is_tts = names_tts or any(key in config for key in _TTS_KEYS)
     defaults = _TTS if is_tts else _Defaults()
-    recipe.timeline.state_epochs(config, "epochs", 30)
+    recipe.timeline.read_epochs(config, "epochs", 30)
     name = config.choice("opt", ("adadelta", "adam", "noam", "lamb"), defaults.opt)
-    eps = config.optional("eps", non_negative, defaults.eps)
-    weight_decay = config.optional("weight-decay", non_negative, defaults.weight_decay)
+    eps = config.get_if_known("eps", non_negative, defaults.eps)
+    weight_decay = config.get_if_known("weight-decay", non_negative, defaults.weight_decay)
     if name == "noam":
         recipe.use_optimizer("adam", beta2=0.98, eps=1e-9)
         schedule = _noam(config, recipe, module, defaults)
     elif name == "adadelta":
         recipe.use_optimizer("adadelta", rho=0.95, eps=eps, weight_decay=weight_decay)
         config.skip("eps-decay")
-        recipe.left_out("eps-decay", "ESPnet shrinks adadelta's eps when validation gets worse")
+        recipe.notes.leave_out("eps-decay", "it shrinks eps when validation gets worse")
         schedule = Schedule(1.0, form("none"))
     else:
         if name == "adam":
             recipe.use_optimizer("adam", eps=eps if is_tts else None, weight_decay=weight_decay)
         else:
-            recipe.lacks_optimizer(name)
-        # asr_train.py has no --lr.
-        rate = (
-            1e-3
-            if "e2e_asr" in module or config.data.program == "asr_train.py"
-            else config.get("lr", non_negative, 1e-3)
-        )
+            recipe.note_unknown_optimizer(name)
+        has_lr_flag = "e2e_asr" not in module and config.data.program != "asr_train.py"
+        rate = config.get("lr", non_negative, 1e-3) if has_lr_flag else 1e-3
         schedule = _decay_on_setback(config, recipe, rate)
-    recipe.clip(config.optional("grad-clip", real, defaults.clip))
+    recipe.clip(config.get_if_known("grad-clip", real, defaults.clip))
     recipe.schedules["lr"] = schedule
 
 
@@ -151,18 +141,15 @@ def _noam(config: Section, recipe: Recipe, module: str, defaults: _Defaults) -> 
     lags = "chainer_backend" in module or config.get("backend", word, None) == "chainer"
     if lags:
         recipe.note("with the chainer backend, noam runs one update late.")
-    return Schedule(
-        tidy(factor / (size * warmup) ** 0.5), form("noam", warmup=warmup, offset=-lags)
-    )
+    peak = tidy(factor / (size * warmup) ** 0.5)
+    return Schedule(peak, form("noam", warmup=warmup, offset=-lags))
 
 
 def _decay_on_setback(config: Section, recipe: Recipe, rate: float) -> Schedule:
-    factor = config.switch("lr-decay", positive, 1.0)
+    factor = config.get_quietly("lr-decay", positive, 1.0)
     if factor == 1:
         return Schedule(rate, form("none"))
     mode = "max" if config.choice("criterion", ("acc", "loss"), "acc") == "acc" else "min"
     recipe.note("the rate falls when a metric gets worse: pass each result to scheduler.observe().")
-    recipe.left_out(
-        "the rest of lr-decay", "ESPnet also goes back to the best model, and spares a tie"
-    )
+    recipe.notes.leave_out("the rest of lr-decay", "ESPnet also goes back to the best model")
     return Schedule(rate, form("plateau", mode=mode, factor=factor, patience=0, threshold=0))

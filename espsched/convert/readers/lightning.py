@@ -1,20 +1,17 @@
 """LightningCLI: `optimizer` and `lr_scheduler`, each a `class_path` with `init_args`."""
 
+from espsched.convert.config_dict import ConfigDict
 from espsched.convert.forms import Schedule, form
-from espsched.convert.readers import own
+from espsched.convert.readers import espsched_flags
 from espsched.convert.readers.pytorch import schedulers as torch_schedulers
 from espsched.convert.readers.pytorch.optimizers import read_torch_optimizer
 from espsched.convert.recipe import Recipe
-from espsched.convert.section import Section, Table, mapping, word
+from espsched.convert.section import Section, mapping, word
 from espsched.utils.errors import did_you_mean, quoted
 from espsched.utils.numbers import integer, real
 
-_SCHEDULER_MODULES = (
-    "",
-    "torch.optim.lr_scheduler",
-    "lightning.pytorch.cli",
-    "pytorch_lightning.cli",
-)
+_CLI_MODULES = ("lightning.pytorch.cli", "pytorch_lightning.cli")
+_SCHEDULER_MODULES = ("", "torch.optim.lr_scheduler", *_CLI_MODULES)
 _RATE_CALLBACKS = ("StochasticWeightAveraging", "LearningRateFinder", "Finetuning")
 
 
@@ -26,52 +23,46 @@ def read(config: Section, recipe: Recipe) -> None:
         _nest_dotted_keys(config.data)
     config.skip("data")
     trainer = config.section("trainer")
-    steps, epochs = (max(0, trainer.switch(key, integer, 0)) for key in ("max_steps", "max_epochs"))
-    recipe.timeline.state_length(steps, epochs)
+    steps = max(0, trainer.get_quietly("max_steps", integer, 0))
+    epochs = max(0, trainer.get_quietly("max_epochs", integer, 0))
+    recipe.timeline.set_length(steps, epochs)
     if "scheduler" in str(trainer.data.get("strategy")):
         raise trainer.error("strategy", "has a DeepSpeed scheduler; convert that config alone.")
     trainer.skip("strategy", "callbacks", "logger", "profiler", "plugins")
     model = config.inner("model", {}) if isinstance(config.data.get("model"), str) else None
     model = model or config.section("model")
     model = model.section("init_args") if "init_args" in model else model
-    if "optimizer" not in config and (plan := own.find_plan(model)):
-        return own.read(plan, recipe)
+    if "optimizer" not in config and (plan := espsched_flags.find_plan(model)):
+        return espsched_flags.read(plan, recipe)
     owner = config if "optimizer" in config or "optimizer" not in model else model
     if "optimizer" not in owner:
-        raise config.error(
-            "optimizer", "is missing; one that the model builds in Python is not seen."
-        )
-    for key in filter(model.is_on, ("lr", "learning_rate")) if owner is config else ():
-        recipe.left_out(model.name(key), "the file's optimizer replaces the model's own")
+        raise config.error("optimizer", "is missing; one that is built in Python is not seen.")
+    if owner is config:
+        model.leave_out("lr", "learning_rate", reason="the file's optimizer replaces the model's")
     path, options = _class(owner, "optimizer")
     if path.islower() and "." not in path:
-        raise owner.error(
-            "optimizer", f"{quoted(path)} is no class, so this is not LightningCLI's."
-        )
+        raise owner.error("optimizer", f"{quoted(path)} is no class; LightningCLI needs one.")
     is_torch = "." not in path or path.startswith("torch.optim.")
     read_torch_optimizer(path.rpartition(".")[2] if is_torch else path, options, recipe)
     if trainer.get("gradient_clip_algorithm", word, None) in (None, "norm"):
-        recipe.clip(trainer.optional("gradient_clip_val", real))
-    elif "gradient_clip_val" in trainer:
-        recipe.left_out("trainer.gradient_clip_val", "it is not by the norm")
+        recipe.clip(trainer.get_if_known("gradient_clip_val", real))
+    else:
+        trainer.leave_out("gradient_clip_val", reason="it is not by the norm")
     key = "scheduler" if owner is model and "scheduler" in model else "lr_scheduler"
     recipe.schedules["lr"] = _schedule(owner, key, recipe)
     if model.data.get("interval") == "step":
         raise model.error("interval", "is read by the model's own code, which is not seen.")
     if owner is model and key in model:
-        recipe.note(
-            "the model builds the scheduler; it is taken to keep Lightning's stepping by epoch."
-        )
+        recipe.note("the model builds the scheduler, and is taken to step it by epoch.")
     for name in _RATE_CALLBACKS:
         if name in str(trainer.data.get("callbacks")):
-            recipe.left_out(f"the callback {name}", "it sets rates of its own")
+            recipe.notes.leave_out(f"the callback {name}", "it sets rates of its own")
 
 
-def _nest_dotted_keys(data: Table) -> None:
+def _nest_dotted_keys(data: ConfigDict) -> None:
     """Turn `trainer.max_epochs: 5` into a mapping in a mapping."""
     for key in [key for key in data if 0 < key.count(".") < 10]:
-        *parents, last = key.split(".")
-        data.table_at(parents).add(last, data.pop(key), data.places[key])
+        data.add_dotted(key, data.pop(key), data.places[key])
 
 
 def _class(owner: Section, key: str) -> tuple[str, Section]:
@@ -81,10 +72,9 @@ def _class(owner: Section, key: str) -> tuple[str, Section]:
     path, options = block.get("class_path", word), block.section("init_args")
     options.data.update(block.get("dict_kwargs", mapping, None) or {})
     for stray in block.unread():
-        if stray in block.data.flags:  # On a command line, init_args may be left out.
-            options.data[stray] = block.data.pop(stray)
-            continue
-        raise block.error(stray, "belongs under init_args.")
+        if stray not in block.data.flags:  # On a command line, init_args may be left out.
+            raise block.error(stray, "belongs under init_args.")
+        options.data[stray] = block.data.pop(stray)
     return path, options
 
 

@@ -6,16 +6,16 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from espsched.convert.shell import syntax
-from espsched.convert.shell.syntax import ASSIGNMENT, Node, Token
-from espsched.convert.shell.words import (
+from espsched.convert.shell.expansion import (
     Value,
     Variables,
-    either,
-    outcome,
+    evaluate_test,
+    merge_branches,
     readable,
     unknown,
     unknown_in,
 )
+from espsched.convert.shell.syntax import ASSIGNMENT, Node, Token
 from espsched.utils.errors import ConfigError
 
 _MAX_COMMANDS = 50_000
@@ -88,9 +88,13 @@ class Script:
         match condition:
             case [syntax.Simple([Token(text)])] if text.startswith("[[ "):
                 # Nothing is split in here, so a variable's text must not be either.
-                return outcome([self._variables.text(raw) for raw in _TEST_WORD.findall(text)])
+                return evaluate_test(
+                    [self._variables.text(raw) for raw in _TEST_WORD.findall(text)]
+                )
             case [syntax.Simple(tokens)]:
-                return outcome([w for token in tokens for w in self._variables.words(token.text)])
+                return evaluate_test(
+                    [w for token in tokens for w in self._variables.words(token.text)]
+                )
             case [syntax.If([syntax.Simple()] as first, [syntax.Simple(tokens)] as second, [])]:
                 assigns = all(ASSIGNMENT.match(t.text) and "$(" not in t.text for t in tokens)
                 both = [self._holds(first), assigns or self._holds(second)]
@@ -126,7 +130,7 @@ class Script:
         for name in set().union(*outcomes):
             if any(values.get(name) != merged.get(name) for values in outcomes):
                 options = [values.get(name, unknown(f"${name}")) for values in outcomes]
-                merged[name] = either(options, f"${name} (set in a branch or a loop)")
+                merged[name] = merge_branches(options, f"${name} (set in a branch or a loop)")
         self._variables.values = merged
 
     def _run_to_its_end(self, nodes: list[Node]) -> None:
@@ -145,7 +149,7 @@ class Script:
             is_plain = values and not re.search(r"[{*?]", str(values))
             for name in re.findall(r"[A-Za-z_]\w*", loop.variable or "")[:1]:
                 self._variables.values[name] = (
-                    either(values, source) if is_plain else unknown(source)
+                    merge_branches(values, source) if is_plain else unknown(source)
                 )
             with suppress(_Exit):
                 self._run_to_its_end(loop.body)

@@ -1,7 +1,9 @@
 """ESPnet2: `optim`, `optim_conf`, `scheduler` and `scheduler_conf`."""
 
+import re
+
 from espsched.convert.forms import Schedule, form
-from espsched.convert.readers import own
+from espsched.convert.readers import espsched_flags
 from espsched.convert.readers.espnet2 import schedulers as espnet2_schedulers
 from espsched.convert.readers.pytorch import schedulers as torch_schedulers
 from espsched.convert.readers.pytorch.optimizers import read_torch_optimizer
@@ -12,37 +14,26 @@ from espsched.utils.numbers import boolean, positive_count, real
 
 _BY_EPOCH = ("StepLR", "MultiStepLR", "ExponentialLR", "CosineAnnealingLR", "ReduceLROnPlateau")
 _BY_UPDATE = ("CosineAnnealingWarmRestarts", "CyclicLR", "OneCycleLR")
+_OTHER_OPTIMIZERS = re.compile(r"(optim|scheduler)[234](_conf)?")
 
 
 def read(config: Section, recipe: Recipe) -> None:
-    if config.switch("use_deepspeed", boolean, False):
-        raise config.error(
-            "use_deepspeed", "the schedule is in deepspeed_config; convert that file."
-        )
+    config.refuse("use_deepspeed", problem="the schedule is in deepspeed_config; convert that.")
     _read_run(config, recipe)
     name = config.get("optim", word, "adadelta")
-    read_torch_optimizer(
-        name,
-        config.section("optim_conf"),
-        recipe,
-        spares_biases=config.switch("exclude_weight_decay", boolean, False),
-        **({"lr": 0.1} if name.lower() == "sgd" else {}),
-    )
-    if config.switch("grad_clip_type", str, "2") in ("2", "2.0"):
-        recipe.clip(config.optional("grad_clip", real, 5.0))
+    spares_biases = config.get_quietly("exclude_weight_decay", boolean, False)
+    defaults = {"lr": 0.1} if name.lower() == "sgd" else {}
+    read_torch_optimizer(name, config.section("optim_conf"), recipe, spares_biases, **defaults)
+    if config.get_quietly("grad_clip_type", str, "2") in ("2", "2.0"):
+        recipe.clip(config.get_if_known("grad_clip", real, 5.0))
     else:
-        recipe.left_out("grad_clip", "it is not by the 2-norm")
+        recipe.notes.leave_out("grad_clip", "it is not by the 2-norm")
     recipe.schedules["lr"] = _schedule(config, recipe)
     config.skip("val_scheduler_criterion", "deepspeed_config")
+    others = filter(_OTHER_OPTIMIZERS.fullmatch, config.unread())
+    config.leave_out(*others, reason="the line is for the first optimizer")
     # The options of the model's parts, where a warm-up or a decay is of something else.
     config.skip(*(k for k in config.unread() if k.endswith("_conf") and not looks_like_schedule(k)))
-    for number in "234":
-        keys = [f"{stem}{number}{end}" for stem in ("optim", "scheduler") for end in ("", "_conf")]
-        config.skip(*keys)
-        if any(config.data.get(key) for key in keys):
-            recipe.left_out(
-                f"optim{number} and scheduler{number}", "the line is for the first optimizer"
-            )
 
 
 def _is_set(config: Section, key: str) -> bool:
@@ -55,8 +46,8 @@ def _read_run(config: Section, recipe: Recipe) -> None:
         updates = batches // config.get("accum_grad", positive_count, 1)
         if updates == 0:
             raise config.error("num_iters_per_epoch", "is below accum_grad, so nothing is updated.")
-        recipe.timeline.state_epoch(updates)
-    recipe.timeline.state_epochs(config, "max_epoch", 40)
+        recipe.timeline.set_epoch_length(updates)
+    recipe.timeline.read_epochs(config, "max_epoch", 40)
 
 
 def _schedule(config: Section, recipe: Recipe) -> Schedule:
@@ -70,7 +61,7 @@ def _schedule(config: Section, recipe: Recipe) -> Schedule:
         return Schedule(recipe.rate(), form("none"))
     names = (*espnet2_schedulers.CLASSES, *_BY_EPOCH, *_BY_UPDATE, "espsched")
     if (name := config.choice("scheduler", names)) == "espsched":
-        own.read_plan(options, recipe)
+        espsched_flags.read_plan(options, recipe)
         options.refuse_unread(name)
         return Schedule(recipe.rate(), form("none"))
     if name not in espnet2_schedulers.CLASSES:

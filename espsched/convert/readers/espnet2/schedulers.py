@@ -41,19 +41,15 @@ def _piecewise(options: Section, recipe: Recipe) -> Schedule:
         return _noam(peak, last)
     recipe.note(_AHEAD.format("PiecewiseLinearWarmupLR"))
     if rates[-1] != peak:
-        recipe.note(
-            f"after update {last:g} the rate jumps from {rates[-1]:g} to the optimizer's lr."
-        )
+        recipe.note(f"after update {last:g} the rate jumps to the optimizer's lr.")
     scale, step = Scale(peak, *rates), n + 1
     lines: list[tuple[float, Term]] = [(0, scale(rates[0]))] * (steps[0] > 0)
     for start, end, first, second in zip(steps, steps[1:], rates, rates[1:], strict=False):
         if end > start:
-            lines.append(
-                (start, between(scale(first), scale(second), (step - start) / (end - start)))
-            )
-    lines.append(
-        (last, where(step <= last, scale(rates[-1]), scale.top * call("sqrt", last / step)))
-    )
+            done = (step - start) / (end - start)
+            lines.append((start, between(scale(first), scale(second), done)))
+    root = scale.top * call("sqrt", last / step)
+    lines.append((last, where(step <= last, scale(rates[-1]), root)))
     ramp = form("piecewise", points=list(zip(steps, map(Rate, rates), strict=True)), offset=1)
     decay = form("invsqrt", warmup=0, timescale=last, offset=1)
     return Schedule(scale, ramp.then(last, decay), exact=stairs(step, lines))
@@ -72,9 +68,8 @@ def _warmup_step(options: Section, recipe: Recipe) -> Schedule:
     drops = {"every": every, "gamma": gamma}
     built_in = form("step", **ramp, **drops)
     if into_epoch := warmup % per_epoch:
-        built_in = form("constant", **ramp).then(
-            warmup, form("step", **drops, offset=into_epoch + 1)
-        )
+        shifted = form("step", **drops, offset=into_epoch + 1)
+        built_in = form("constant", **ramp).then(warmup, shifted)
     later = gamma ** (((n + 1) // per_epoch - warmup // per_epoch) // size)
     return Schedule(recipe.rate(), built_in, exact=where(n + 1 <= warmup, (n + 1) / warmup, later))
 
@@ -151,9 +146,8 @@ def _warmup_restarts(options: Section, recipe: Recipe) -> Schedule:
 
     def curve(elapsed: Term, length: Term, number: Term) -> Term:
         fall = half_cosine((elapsed - warmup) / (length - warmup))
-        return between(
-            scale(floor), scale.top * gamma**number, after_ramp(elapsed, warmup, 0, fall)
-        )
+        height = after_ramp(elapsed, warmup, 0, fall)
+        return between(scale(floor), scale.top * gamma**number, height)
 
     def from_floor(scale_now: Term) -> Term:
         return scale_now if warmup else where(n < 1, scale(floor), scale_now)

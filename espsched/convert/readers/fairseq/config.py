@@ -1,10 +1,10 @@
 """fairseq: the `optimization`, `optimizer` and `lr_scheduler` sections, or the same as flags."""
 
 from espsched.convert.readers.fairseq.schedulers import TYPES
-from espsched.convert.readers.fairseq.training import Training
+from espsched.convert.readers.fairseq.settings import Settings
 from espsched.convert.readers.pytorch.optimizers import betas
 from espsched.convert.recipe import Recipe
-from espsched.convert.section import Section, list_of, word
+from espsched.convert.section import Section, word
 from espsched.utils.errors import quoted
 from espsched.utils.numbers import count, non_negative, real
 
@@ -15,10 +15,10 @@ _SHORT_FLAGS |= {"learning_rate": "lr", "wd": "weight_decay"}
 
 
 def read(config: Section, recipe: Recipe) -> None:
-    is_flat = not any(
-        isinstance(config.data.get(k), dict) for k in ("optimization", "lr_scheduler")
-    )
-    (_read_flags if is_flat else _read_sections)(config, recipe)
+    if any(isinstance(config.data.get(key), dict) for key in ("optimization", "lr_scheduler")):
+        _read_sections(config, recipe)
+    else:
+        _read_flags(config, recipe)
 
 
 def _read_flags(config: Section, recipe: Recipe) -> None:
@@ -26,58 +26,58 @@ def _read_flags(config: Section, recipe: Recipe) -> None:
     config.respell(lambda key: _SHORT_FLAGS.get(key, key.replace("-", "_")))
     if isinstance(rates := config.data.get("lr"), str) and "," in rates:
         config.data["lr"] = f"[{rates.strip('[]')}]"
-    horizon = config.switch("max_update", count, 0)
-    recipe.timeline.state_length(horizon, config.switch("max_epoch", count, 0))
+    horizon = config.get_quietly("max_update", count, 0)
+    recipe.timeline.set_length(horizon, config.get_quietly("max_epoch", count, 0))
     name = config.choice("lr_scheduler", TYPES, "fixed")
     _read_optimizer(config, recipe, "optimizer")
     maximize = config.is_on("maximize_best_checkpoint_metric")
-    _read_schedule(name, Training(config, recipe, _rates(config, "lr"), horizon, maximize), config)
+    rates = config.rates("lr", 0.25)
+    _read_schedule(name, Settings(config, recipe, rates, horizon, maximize), config)
     config.skip("reset_lr_scheduler")
     # Until 0.10 these were flags of every scheduler.
-    for key in ("lr_shrink", "force_anneal"):
-        if key in config.unread() and config.is_on(key):
-            recipe.left_out(config.name(key), f"{name} does not read it")
+    unread = [key for key in config.unread() if key in ("lr_shrink", "force_anneal")]
+    config.leave_out(*unread, reason=f"{name} does not read it")
 
 
 def _read_sections(config: Section, recipe: Recipe) -> None:
     _fill_in_defaults(config, recipe)
     optimization = config.section("optimization")
     horizon = optimization.get("max_update", count)
-    recipe.timeline.state_length(horizon, optimization.switch("max_epoch", count, 0))
+    recipe.timeline.set_length(horizon, optimization.get_quietly("max_epoch", count, 0))
     optimizer, options = config.section("optimizer"), config.section("lr_scheduler")
     if "defaults" in config:
         if "_name" not in options:
             raise config.error("defaults", "other files are not read; put lr_scheduler._name here.")
-        recipe.left_out("defaults", "the files that it lists are not read")
+        recipe.notes.leave_out("defaults", "the files that it lists are not read")
     name = options.choice("_name", (*TYPES, "pass_through"), "fixed")
-    rates = _rates(options if "lr" in options else optimization, "lr")
+    rates = (options if "lr" in options else optimization).rates("lr")
     if name == "pass_through":
-        group = _first_group(optimizer, recipe)
+        group = _first_group(optimizer)
         optimizer, options = group.section("optimizer"), group.section("lr_scheduler")
         name = options.choice("_name", TYPES)
         own = next((key for key in ("lr_float", "lr") if key in group), None)
-        rates = _rates(group, own) if own else _rates(optimization, "lr")
+        rates = group.rates(own) if own else optimization.rates("lr")
         group.skip("lr")
     for section in (optimization, options, optimizer):
         section.skip("lr")
     _read_optimizer(optimizer, recipe, "_name")
     checkpoint = config.section("checkpoint")
     maximize = checkpoint.is_on("maximize_best_checkpoint_metric")
-    _read_schedule(name, Training(options, recipe, rates, horizon, maximize), optimization)
+    _read_schedule(name, Settings(options, recipe, rates, horizon, maximize), optimization)
     options.refuse_unread(name)
     checkpoint.skip(*checkpoint.data)
     config.skip(*_OTHER_SECTIONS.split())
 
 
-def _read_schedule(name: str, training: Training, optimization: Section) -> None:
-    recipe, rates = training.recipe, training.rates
-    recipe.clip(optimization.optional("clip_norm", real))
+def _read_schedule(name: str, settings: Settings, optimization: Section) -> None:
+    recipe, rates = settings.recipe, settings.rates
+    recipe.clip(optimization.get_if_known("clip_norm", real))
     if len(rates) > 1 and name not in ("fixed", "polynomial_decay", "manual", "step"):
-        raise training.options.error("lr", f"{name} takes one rate, not a list of {len(rates)}.")
-    recipe.schedules["lr"] = TYPES[name](training)
+        raise settings.options.error("lr", f"{name} takes one rate, not a list of {len(rates)}.")
+    recipe.schedules["lr"] = TYPES[name](settings)
     for key in ("stop_min_lr", "min_lr"):  # The second is its name until 0.10.
-        if key in optimization.unread() and (optimization.optional(key, real) or 0) > 0:
-            recipe.left_out(optimization.name(key), "it ends the training, and is no floor")
+        if key in optimization.unread() and (optimization.get_if_known(key, real) or 0) > 0:
+            recipe.notes.leave_out(optimization.name(key), "it ends the training, and is no floor")
 
 
 def _fill_in_defaults(config: Section, recipe: Recipe) -> None:
@@ -94,41 +94,32 @@ def _fill_in_defaults(config: Section, recipe: Recipe) -> None:
         given["max_update"] = 0 if ends_by_epoch else recipe.timeline.updates or 0
 
 
-def _rates(section: Section, key: str) -> list[float]:
-    rates = section.get(key, list_of(non_negative), [0.25])
-    if not rates:
-        raise section.error(key, "is an empty list; give a rate.")
-    return rates
-
-
-def _first_group(optimizer: Section, recipe: Recipe) -> Section:
+def _first_group(optimizer: Section) -> Section:
     groups = optimizer.section("groups")
     if not groups.data:
         raise optimizer.error("groups", "is needed: pass_through takes its scheduler from there.")
     chosen = "default" if "default" in groups else next(iter(groups.data))
-    for name in groups.data:
-        if name != chosen:
-            groups.skip(name)
-            recipe.left_out(groups.name(name), f"the line is for the group {quoted(chosen)}")
+    others = [name for name in groups.data if name != chosen]
+    groups.leave_out(*others, reason=f"the line is for the group {quoted(chosen)}")
     return groups.section(chosen)
 
 
 def _read_optimizer(options: Section, recipe: Recipe, key: str) -> None:
-    name = options.optional(key, word)
-    weight_decay = options.optional("weight_decay", non_negative)
+    name = options.get_if_known(key, word)
+    weight_decay = options.get_if_known("weight_decay", non_negative)
     if name == "adam":
         # fairseq's adam decouples the weight decay.
-        pair = options.optional("adam_betas", betas) or {}
-        eps = options.optional("adam_eps", non_negative)
+        pair = options.get_if_known("adam_betas", betas) or {}
+        eps = options.get_if_known("adam_eps", non_negative)
         recipe.use_optimizer("adamw", False, **pair, eps=eps, weight_decay=weight_decay)
     elif name == "sgd":
-        momentum = options.optional("momentum", non_negative)
+        momentum = options.get_if_known("momentum", non_negative)
         recipe.use_optimizer("sgd", momentum=momentum, weight_decay=weight_decay)
     elif name == "adadelta":
-        rho = options.optional("adadelta_rho", non_negative, 0.9)
-        eps = options.optional("adadelta_eps", non_negative, 1e-6)
+        rho = options.get_if_known("adadelta_rho", non_negative, 0.9)
+        eps = options.get_if_known("adadelta_eps", non_negative, 1e-6)
         recipe.use_optimizer("adadelta", rho=rho, eps=eps, weight_decay=weight_decay)
     elif name:
-        recipe.lacks_optimizer(name)
+        recipe.note_unknown_optimizer(name)
     else:
         recipe.note("the file names no optimizer: add --optim, or adamw is used.")

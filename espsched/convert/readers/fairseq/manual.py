@@ -3,10 +3,9 @@
 import ast
 import re
 import warnings
-from itertools import pairwise
 
-from espsched.convert.forms import Rate, Schedule, form
-from espsched.convert.readers.fairseq.training import Training
+from espsched.convert.forms import Schedule, staircase
+from espsched.convert.readers.fairseq.settings import Settings
 from espsched.utils.errors import ConfigError, quoted
 from espsched.utils.numbers import non_negative
 
@@ -17,8 +16,8 @@ _Entry = tuple[int, int, float]
 """The first and the last step of a range, and its rate."""
 
 
-def manual(training: Training) -> Schedule:
-    options, recipe, rate = training.options, training.recipe, training.rates[0]
+def manual(settings: Settings) -> Schedule:
+    options, recipe, rate = settings.options, settings.recipe, settings.rates[0]
     by_epoch = options.get("epoch2lr", _entries, None) or []
     by_update = options.get("update2lr", _entries, None) or []
     firsts = (_rate_at(1, by_epoch), _rate_at(1, by_update), rate)
@@ -30,12 +29,8 @@ def manual(training: Training) -> Schedule:
         if not update_changes or start < min(update_changes):
             changes[start] = value
     changes |= update_changes
-    points = [(0, Rate(changes[0]))]
-    for (_, before), (start, after) in pairwise(changes.items()):
-        if after != before and not recipe.timeline.ends_by(start):
-            points += [(start, Rate(before)), (start, Rate(after))]
-    peak = max(level for _, level in points)
-    return Schedule(float(peak), form("piecewise", points=points) if points[1:] else form("none"))
+    levels = [(at, rate) for at, rate in changes.items() if not recipe.timeline.ends_by(at)]
+    return Schedule(max(rate for _, rate in levels), staircase(levels))
 
 
 def _entries(value: object) -> list[_Entry]:

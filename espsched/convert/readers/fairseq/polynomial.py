@@ -4,8 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from espsched.convert.expression import Expression, Term, epoch, n, where
-from espsched.convert.forms import Rate, Scale, Schedule, formula, polynomial
-from espsched.convert.readers.fairseq.training import Training
+from espsched.convert.forms import Rate, Scale, Schedule, form, formula
+from espsched.convert.readers.fairseq.settings import Settings
 from espsched.convert.shapes import between, stairs
 from espsched.utils.numbers import count, integer, non_negative
 
@@ -26,17 +26,18 @@ class _Curve(NamedTuple):
         return where(step <= self.warmup, peak * step / self.warmup, fall) if self.warmup else fall
 
 
-def polynomial_decay(training: Training) -> Schedule:
-    options, timeline = training.options, training.recipe.timeline
-    warmup, total = options.get("warmup_updates", count, 0), training.horizon("total_num_update")
+def polynomial_decay(settings: Settings) -> Schedule:
+    options, timeline = settings.options, settings.recipe.timeline
+    warmup, total = options.get("warmup_updates", count, 0), settings.horizon("total_num_update")
     end = options.get("end_learning_rate", non_negative, 0.0)
-    curve = _Curve(warmup, total, options.get("power", non_negative, 1.0))
-    peaks = _peaks(training, curve, end)
+    power = options.get("power", non_negative, 1.0)
+    curve = _Curve(warmup, total, power)
+    peaks = _peaks(settings, curve, end)
     scale = Scale(max(peaks), end)
     if len(set(peaks)) == 1:
-        built_in = polynomial(curve.power, warmup=warmup, start=Rate(0), total=total, end=Rate(end))
-        same = warmup < total or timeline.ends_by(warmup)
-        return Schedule(scale, built_in if same else None, exact=curve.at(n, scale.top, scale(end)))
+        poly = form("poly", warmup=warmup, start=Rate(0), total=total, end=Rate(end), power=power)
+        is_exact = warmup < total or timeline.ends_by(warmup)
+        return Schedule(scale, poly if is_exact else None, exact=curve.at(n, scale.top, scale(end)))
     per_epoch = timeline.epoch("a list of rates counts in epochs")
     peak = stairs(epoch, [(done, scale(value)) for done, value in enumerate(peaks)])
     # Too many epochs for one formula take one each.
@@ -47,28 +48,27 @@ def polynomial_decay(training: Training) -> Schedule:
     return Schedule(scale.base, formula(curve.at(n, peak, scale(end))), in_parts)
 
 
-def _peaks(training: Training, curve: _Curve, end: float) -> list[float]:
+def _peaks(settings: Settings, curve: _Curve, end: float) -> list[float]:
     """Return the peak of each epoch. The last one holds."""
-    recipe, rates = training.recipe, training.rates
+    recipe, rates = settings.recipe, settings.rates
     listed = rates[1:] or rates
     if len(rates) > 1:
         recipe.note("polynomial_decay takes the second rate of the list in its first epoch.")
-    peaks, anneal = listed, training.options.get("force_anneal", integer, None)
+    peaks, anneal = listed, settings.options.get("force_anneal", integer, None)
     if anneal is not None:
         per_epoch = recipe.timeline.epoch("force_anneal counts in epochs")
-        epochs = math.ceil(
-            recipe.timeline.length("force_anneal needs the run's length") / per_epoch
-        )
+        updates = recipe.timeline.length("force_anneal needs the run's length")
+        epochs = math.ceil(updates / per_epoch)
         if epochs >= anneal:
-            _refuse_too_many(training, "force_anneal", epochs)
+            _refuse_too_many(settings, "force_anneal", epochs)
             recipe.note(f"from epoch {anneal} on, each epoch's first rate becomes the new peak.")
             peaks = [listed[min(done, len(listed) - 1)] for done in range(anneal - 1)]
             for done in range(len(peaks), epochs):
                 peaks.append(curve.at(done * per_epoch, peaks[-1] if peaks else rates[0], end))
-    _refuse_too_many(training, "lr", len(peaks))
+    _refuse_too_many(settings, "lr", len(peaks))
     return peaks
 
 
-def _refuse_too_many(training: Training, key: str, epochs: int) -> None:
+def _refuse_too_many(settings: Settings, key: str, epochs: int) -> None:
     if epochs > _MOST_EPOCHS:
-        raise training.options.error(key, f"sets {epochs} peaks; the limit is {_MOST_EPOCHS}.")
+        raise settings.options.error(key, f"sets {epochs} peaks; the limit is {_MOST_EPOCHS}.")

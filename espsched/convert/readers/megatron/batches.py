@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from espsched.convert.expression import Term, call, n
-from espsched.convert.forms import Rate, Schedule, form
+from espsched.convert.forms import Schedule, staircase
 from espsched.convert.section import Section, list_of, word
 from espsched.convert.shapes import stairs
 from espsched.convert.timeline import Timeline
@@ -53,11 +53,8 @@ class Batches:
 
     def schedule(self, timeline: Timeline) -> Schedule:
         rows = list(zip(self.thresholds, self.sizes, strict=True))
-        points = [(0.0, Rate(self.sizes[0]))]
-        for (_, before), (at, after) in zip(rows, rows[1:], strict=False):
-            points += [(timeline.tokens(at), Rate(size)) for size in (before, after)]
-        exact = stairs(self.samples, rows) / self.largest
-        return Schedule(self.largest, form("piecewise", points=points), exact=exact)
+        built_in = staircase([(timeline.tokens(at), size) for at, size in rows])
+        return Schedule(self.largest, built_in, exact=stairs(self.samples, rows) / self.largest)
 
 
 class RampUp(Batches):
@@ -107,9 +104,7 @@ def read_batches(config: Section) -> Batches | None:
             f"give START INCREMENT SAMPLES above 0, such that up to {_MOST_SIZES} increments lead "
             f"to the global batch, {batch}.",
         )
-    config.report.notes.append(
-        "the batch ramps up as in Megatron Core 0.16; 0.21 ignores that flag."
-    )
+    config.notes.append("the batch ramps up as in Megatron Core 0.16; 0.21 ignores that flag.")
     return RampUp(start, increment, length, batch) if steps_up else None
 
 

@@ -12,15 +12,11 @@ class Clock:
 
     def __init__(self, config: Section, recipe: Recipe) -> None:
         self.config, self.timeline = config, recipe.timeline
-        lengths = ["train_samples"] + ["lr_decay_samples", "lr_warmup_samples"] * (
-            "train_iters" not in config
-        )
-        by_samples = any(map(config.is_on, lengths))
+        has_samples = config.is_on("lr_decay_samples") or config.is_on("lr_warmup_samples")
+        by_samples = config.is_on("train_samples") or (has_samples and "train_iters" not in config)
         self.unit, other = ("samples", "iters") if by_samples else ("iters", "samples")
-        for key in filter(
-            config.is_on, (f"{x}_{other}" for x in ("train", "lr_decay", "lr_warmup"))
-        ):
-            raise config.error(key, f"Megatron refuses this in a run that counts {self.unit}.")
+        problem = f"Megatron refuses this in a run that counts {self.unit}."
+        config.refuse(f"train_{other}", f"lr_decay_{other}", f"lr_warmup_{other}", problem=problem)
         config.skip(f"lr_wsd_decay_{other}")
         self.batches = batches = read_batches(config)
         self.counts_samples = by_samples or batches is not None
@@ -29,17 +25,16 @@ class Clock:
             self.batch = (
                 batches.largest if batches else config.get("global_batch_size", positive_count)
             )
-            self.timeline.state_batch(self.batch, batches.samples_before if batches else None)
+            self.timeline.set_batch(self.batch, batches.samples_before if batches else None)
             recipe.note("Megatron counts samples, so a token of the line is a sample.")
-        if config.is_on(key := "decrease_batch_size_if_needed"):
-            recipe.left_out(config.name(key), "each batch is taken to fit the processes as it is")
+        config.leave_out("decrease_batch_size_if_needed", reason="each batch is taken as stated")
         self.now: Term = batches.samples if batches else n * self.batch
         updates = self._length = config.get(f"train_{self.unit}", count, None)
         if updates and by_samples:
             updates = batches.updates_of_run(updates) if batches else updates // self.batch
             if updates == 0:
                 raise config.error("train_samples", f"is less than one batch of {self.batch}.")
-        self.timeline.state_length(updates)
+        self.timeline.set_length(updates)
 
     def length(self) -> int:
         """Return the run's length, in the unit of the flags."""

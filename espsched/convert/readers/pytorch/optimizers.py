@@ -41,17 +41,17 @@ def read_torch_optimizer(
     recipe.rate = lambda: options.rate("lr", default_rate)
     options.skip("lr", *_SPEED_OPTIONS)
     if kind not in _DEFAULTS:
-        recipe.lacks_optimizer(name)
+        recipe.note_unknown_optimizer(name)
         return
     values: dict[str, Any] = {}
     if kind in ("adam", "adamw"):
-        values |= options.optional("betas", betas) or {}
+        values |= options.get_if_known("betas", betas) or {}
     for key, default in (_DEFAULTS[kind] | defaults).items():
         reader: Any = boolean if isinstance(default, bool) else non_negative
-        values["optim_alpha" if key == "alpha" else key] = options.optional(key, reader, default)
-    if kind == "adam" and options.switch("decoupled_weight_decay", boolean, False):
+        ours = "optim_alpha" if key == "alpha" else key
+        values[ours] = options.get_if_known(key, reader, default)
+    if kind == "adam" and options.get_quietly("decoupled_weight_decay", boolean, False):
         kind = "adamw"
     recipe.use_optimizer(kind, spares_biases, **values)
-    for key in options.unread():
-        if not looks_like_schedule(key) and options.is_on(key):
-            recipe.left_out(options.name(key), f"our {kind} has no such option")
+    others = [key for key in options.unread() if not looks_like_schedule(key)]
+    options.leave_out(*others, reason=f"our {kind} has no such option")

@@ -1,9 +1,10 @@
 """The classes of `torch.optim.lr_scheduler`, stepped by update or by epoch."""
 
 from collections.abc import Callable
+from typing import Any
 
 from espsched.convert.expression import Term, call, epoch, n, where
-from espsched.convert.forms import Form, Multiple, Rate, Scale, Schedule, form, polynomial
+from espsched.convert.forms import Form, Multiple, Rate, Scale, Schedule, form
 from espsched.convert.recipe import Recipe
 from espsched.convert.section import Section, list_of
 from espsched.convert.shapes import between, half_cosine, tidy
@@ -27,9 +28,9 @@ class Clock:
         self.timeline, self.by_epoch = timeline, by_epoch
         self.now: Term = epoch if by_epoch else n
 
-    @property
-    def interval(self) -> float | None:
-        return self.timeline.epochs(1) if self.by_epoch else None
+    def form(self, name: str, **options: Any) -> Form:
+        """Return a built-in that moves only at this clock's ticks."""
+        return form(name, **options, interval=self.timeline.epochs(1) if self.by_epoch else None)
 
     def updates(self, ticks: float) -> float:
         return self.timeline.epochs(ticks) if self.by_epoch else ticks
@@ -74,13 +75,11 @@ def _linear(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
     end, ticks = options.get("end_factor", non_negative, 1.0), options.get("total_iters", count, 5)
     if ticks == 0:
         return _for_ever(start, recipe)
-    length, interval = clock.updates(ticks), clock.interval
+    length = clock.updates(ticks)
     return Schedule(
         recipe.rate(),
-        form("constant", warmup=length, start=Multiple(start), interval=interval)
-        if end == 1
-        else None,
-        form("linear", total=length, end=Multiple(end), interval=interval) if start == 1 else None,
+        clock.form("constant", warmup=length, start=Multiple(start)) if end == 1 else None,
+        clock.form("linear", total=length, end=Multiple(end)) if start == 1 else None,
         _lines({0: start, length: end}, clock),
         exact=between(start, end, call("min", 1, clock.now / ticks)),
     )
@@ -92,15 +91,14 @@ def _for_ever(factor: float, recipe: Recipe) -> Schedule:
 
 
 def _lines(points: dict[float, float], clock: Clock) -> Form:
-    levels = [(when, Multiple(factor)) for when, factor in points.items()]
-    return form("piecewise", points=levels, interval=clock.interval)
+    return clock.form("piecewise", points=[(at, Multiple(x)) for at, x in points.items()])
 
 
 def _polynomial(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
     ticks, power = options.get("total_iters", count, 5), options.get("power", non_negative, 1.0)
     if ticks == 0 or power == 0:
         return Schedule(recipe.rate(), form("none"))
-    built_in = polynomial(power, total=clock.updates(ticks), interval=clock.interval)
+    built_in = clock.form("poly", total=clock.updates(ticks), power=power)
     return Schedule(recipe.rate(), built_in, exact=call("max", 0, 1 - clock.now / ticks) ** power)
 
 
@@ -112,11 +110,9 @@ def _cosine(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
         recipe.note("after T_max, CosineAnnealingLR rises again; so does the line.")
     return Schedule(
         scale,
-        form("cosdecay", total=total, end=Rate(floor), interval=clock.interval)
-        if falls_once
-        else None,
-        form("cosine", warmup=0, total=total, interval=clock.interval) if floor == 0 else None,
-        exact=between(scale(floor), scale.top, half_cosine(clock.now / ticks)),
+        clock.form("cosdecay", total=total, end=Rate(floor)) if falls_once else None,
+        clock.form("cosine", warmup=0, total=total) if floor == 0 else None,
+        exact=scale.above(floor, half_cosine(clock.now / ticks)),
     )
 
 
@@ -129,14 +125,8 @@ def _warm_restarts(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
         cycles = call("log", 1 + (clock.now + 0.5) * (growth - 1) / period) / call("log", growth)
         grown = growth ** call("floor", cycles)
         share = (clock.now - period * (grown - 1) / (growth - 1)) / (period * grown)
-    built_in = form(
-        "restarts",
-        period=clock.updates(period),
-        mult=growth,
-        end=Rate(floor),
-        interval=clock.interval,
-    )
-    return Schedule(scale, built_in, exact=between(scale(floor), scale.top, half_cosine(share)))
+    built_in = clock.form("restarts", period=clock.updates(period), mult=growth, end=Rate(floor))
+    return Schedule(scale, built_in, exact=scale.above(floor, half_cosine(share)))
 
 
 def _cyclic(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
@@ -154,20 +144,17 @@ def _cyclic(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
     height = call("min", elapsed / up, (up + down - elapsed) / down) if down else elapsed / up
     if mode != "triangular":
         height *= gamma**clock.now if mode == "exp_range" else 0.5 ** (clock.now // (up + down))
-    built_in = form(
+    built_in = clock.form(
         "cyclic",
         step_size_up=clock.updates(up),
         step_size_down=None if down == up else clock.updates(down),
         mode=mode,
         gamma=gamma if mode == "exp_range" else None,
         floor=Rate(floor),
-        interval=clock.interval,
     )
     # Our gamma is per update.
-    same = not (clock.by_epoch and mode == "exp_range")
-    return Schedule(
-        scale, built_in if same else None, exact=between(scale(floor), scale.top, height)
-    )
+    is_exact = not (clock.by_epoch and mode == "exp_range")
+    return Schedule(scale, built_in if is_exact else None, exact=scale.above(floor, height))
 
 
 def _one_cycle(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
@@ -175,9 +162,8 @@ def _one_cycle(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
     if ticks is None:
         if "epochs" not in options:
             raise options.error("total_steps", "is needed, or epochs and steps_per_epoch.")
-        ticks = options.get("epochs", positive_count) * options.get(
-            "steps_per_epoch", positive_count
-        )
+        ticks = options.get("epochs", positive_count)
+        ticks *= options.get("steps_per_epoch", positive_count)
     options.skip("epochs", "steps_per_epoch")
     share = options.get("pct_start", non_negative, 0.3)
     strategy = options.choice("anneal_strategy", ("cos", "linear"), "cos")
@@ -188,9 +174,7 @@ def _one_cycle(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
     now = clock.now
     too_long = clock.timeline.updates is not None and not clock.stays_below(ticks)
     if too_long:
-        recipe.note(
-            f"torch's OneCycleLR stops with an error after {ticks} steps; the run is longer."
-        )
+        recipe.note(f"OneCycleLR stops with an error after {ticks} steps; the run is longer.")
         now = call("min", now, ticks)
     knots = [(0.0, Scale(first)(1)), (tidy(share * ticks - 1), 1)]
     knots += [(tidy(2 * share * ticks - 2), knots[0][1])] * three_phase
@@ -205,11 +189,10 @@ def _one_cycle(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
         three_phase=three_phase,
     )
     exact = _annealed(now, knots, strategy)
-    return Schedule(
-        peak,
-        None if clock.by_epoch or too_long or (three_phase and share * ticks < 1) else built_in,
-        exact=call("max", 0, exact) if too_long else exact,
-    )
+    if too_long:
+        return Schedule(peak, exact=call("max", 0, exact))
+    is_exact = not clock.by_epoch and not (three_phase and share * ticks < 1)
+    return Schedule(peak, built_in if is_exact else None, exact=exact)
 
 
 def _annealed(now: Term, knots: list[tuple[float, Term]], strategy: str) -> Term:
@@ -221,13 +204,13 @@ def _annealed(now: Term, knots: list[tuple[float, Term]], strategy: str) -> Term
 
 def _note_momentum(options: Section, recipe: Recipe) -> None:
     options.skip("base_momentum", "max_momentum")
-    if options.switch("cycle_momentum", boolean, True):
-        recipe.left_out("cycle_momentum", "the source also cycles the momentum, or Adam's beta1")
+    if options.get_quietly("cycle_momentum", boolean, True):
+        recipe.notes.leave_out("cycle_momentum", "it cycles the momentum, or Adam's beta1")
 
 
 def plateau(options: Section, recipe: Recipe, other_factor: float = 1.0) -> Form:
     """Read the options of ReduceLROnPlateau, for a product with a ramp to `other_factor`."""
-    recipe.note_plateau(options.switch("eps", non_negative, 1e-8))
+    recipe.note_plateau(options.get_quietly("eps", non_negative, 1e-8))
     floor = options.rate("min_lr", 0.0) / other_factor
     drops = form(
         "plateau",
@@ -243,6 +226,10 @@ def plateau(options: Section, recipe: Recipe, other_factor: float = 1.0) -> Form
     return drops if floor < recipe.rate() else form("none")
 
 
+def _plateau(options: Section, recipe: Recipe, clock: Clock) -> Schedule:
+    return Schedule(recipe.rate(), plateau(options, recipe))
+
+
 CLASSES: dict[str, Callable[[Section, Recipe, Clock], Schedule]] = {
     "StepLR": _step,
     "MultiStepLR": _multi_step,
@@ -254,9 +241,7 @@ CLASSES: dict[str, Callable[[Section, Recipe, Clock], Schedule]] = {
     "CosineAnnealingWarmRestarts": _warm_restarts,
     "CyclicLR": _cyclic,
     "OneCycleLR": _one_cycle,
-    "ReduceLROnPlateau": lambda options, recipe, _: Schedule(
-        recipe.rate(), plateau(options, recipe)
-    ),
+    "ReduceLROnPlateau": _plateau,
 }
 
 
@@ -273,8 +258,6 @@ def read_scheduler(name: str, options: Section, recipe: Recipe, by_epoch: bool) 
 
 def refuse_the_rest(name: str, options: Section) -> None:
     options.skip("verbose")
-    if options.switch("last_epoch", integer, -1) != -1:
-        raise options.error(
-            "last_epoch", "resumes from a state that is not in the file; remove it."
-        )
+    if options.get_quietly("last_epoch", integer, -1) != -1:
+        raise options.error("last_epoch", "resumes from a state that the file lacks; remove it.")
     options.refuse_unread(name)

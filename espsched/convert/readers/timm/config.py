@@ -2,6 +2,7 @@
 
 import math
 
+from espsched.convert.notes import USE_INFER
 from espsched.convert.readers.pytorch.optimizers import betas
 from espsched.convert.readers.timm.schedulers import TYPES
 from espsched.convert.readers.timm.settings import Settings
@@ -23,34 +24,24 @@ def read(config: Section, recipe: Recipe) -> None:
     config.expand_abbreviations(*_SCHEDULE_KEYS.split())
     name = config.choice("sched", TYPES, "cosine")
     if name != "none" and config.get("lr_noise", str, None) is not None:
-        raise config.error(
-            "lr_noise", "random noise cannot be converted. Set it to null to go without."
-        )
-    optimizer = (config.optional("opt", word) or "sgd").lower()
+        raise config.error("lr_noise", "random noise cannot be converted; leave it out.")
+    optimizer = (config.get_if_known("opt", word) or "sgd").lower()
     _read_optimizer(optimizer, config, recipe)
     rate = config.get("lr", non_negative, None) or _rate_for_batch(optimizer, config, recipe)
     recipe.schedules["lr"] = TYPES[name](Settings(config, recipe, rate, scheduled=name != "none"))
-    if "layer_decay" in config:
-        recipe.left_out(
-            "layer_decay", "it gives each layer its own multiple of the rate; see --layer-decay"
-        )
-    if config.is_on("start_epoch"):
-        recipe.left_out("start_epoch", "the line counts from epoch 0")
+    config.leave_out("layer_decay", reason="it gives each layer its own rate; see --layer-decay")
+    config.leave_out("start_epoch", reason="the line counts from epoch 0")
     config.skip(*_SCHEDULE_KEYS.split(), "epochs")
-    for key in config.unread():
-        if key.replace("-", "_") in _SCHEDULE_KEYS.split() and config.is_on(key):
-            recipe.left_out(key, "in a file, timm reads only names with underscores")
+    dashed = [key for key in config.unread() if key.replace("-", "_") in _SCHEDULE_KEYS.split()]
+    config.leave_out(*dashed, reason="in a file, timm reads only names with underscores")
 
 
 def _refuse_other_spellings(config: Section) -> None:
     """Many programs have borrowed `--sched`, with defaults and a loop of their own."""
     for key, flag in config.data.flags.items():
         if "sched" in config.data.flags and key in _DASHED_FLAGS and "_" in flag:
-            raise config.error(
-                key,
-                "timm spells it with dashes, so this is another program, whose defaults are not "
-                "known. `espsched infer LOG` finds the flags from the run's log.",
-            )
+            problem = "timm spells it with dashes, so this is another program, with other defaults."
+            raise config.error(key, f"{problem} {USE_INFER}")
 
 
 def _rate_for_batch(optimizer: str, config: Section, recipe: Recipe) -> float:
@@ -63,42 +54,39 @@ def _rate_for_batch(optimizer: str, config: Section, recipe: Recipe) -> float:
     rule = "sqrt" if "ada" in optimizer or "lamb" in optimizer else "linear"
     if config.get("lr_base_scale", word, None):
         rule = config.choice("lr_base_scale", ("linear", "sqrt"))
-    factor = "sqrt(N)" if rule == "sqrt" else "N"
+    ratio, factor = (math.sqrt(ratio), "sqrt(N)") if rule == "sqrt" else (ratio, "N")
     recipe.note(
         f"--lr comes from lr_base and the batch of all processes, {batch}."
         if processes
         else f"--lr comes from lr_base and the batch of one process, {batch}. "
         f"For N processes, set lr in the file to {factor} times as much."
     )
-    return config.get("lr_base", non_negative, 0.1) * (
-        math.sqrt(ratio) if rule == "sqrt" else ratio
-    )
+    return config.get("lr_base", non_negative, 0.1) * ratio
 
 
 def _read_optimizer(name: str, config: Section, recipe: Recipe) -> None:
-    weight_decay = config.optional("weight_decay", non_negative, 2e-5)
-    eps = config.optional("opt_eps", non_negative)
+    weight_decay = config.get_if_known("weight_decay", non_negative, 2e-5)
+    eps = config.get_if_known("opt_eps", non_negative)
     if name in ("sgd", "nesterov", "momentum"):
-        momentum = config.optional("momentum", non_negative, 0.9)
+        momentum = config.get_if_known("momentum", non_negative, 0.9)
         nesterov = name != "momentum" and bool(momentum)
         recipe.use_optimizer(
             "sgd", True, momentum=momentum, nesterov=nesterov, weight_decay=weight_decay
         )
     elif name in ("adam", "adamw"):
-        pair = config.optional("opt_betas", betas) or {}
+        pair = config.get_if_known("opt_betas", betas) or {}
         recipe.use_optimizer(name, True, **pair, eps=eps, weight_decay=weight_decay)
     elif name == "rmsprop":
-        momentum = config.optional("momentum", non_negative, 0.9)
+        momentum = config.get_if_known("momentum", non_negative, 0.9)
         recipe.use_optimizer(
             name, True, optim_alpha=0.9, momentum=momentum, eps=eps, weight_decay=weight_decay
         )
     elif name == "adadelta":
         recipe.use_optimizer(name, True, rho=0.9, eps=eps or 1e-6, weight_decay=weight_decay)
     else:
-        recipe.lacks_optimizer(name)
-    if config.switch("clip_mode", word, "norm") == "norm":
-        recipe.clip(config.optional("clip_grad", real))
-    elif "clip_grad" in config:
-        recipe.left_out("clip_grad", "it is not by the norm")
-    if config.is_on("opt_kwargs"):
-        recipe.left_out("opt_kwargs", "they go to the optimizer")
+        recipe.note_unknown_optimizer(name)
+    if config.get_quietly("clip_mode", word, "norm") == "norm":
+        recipe.clip(config.get_if_known("clip_grad", real))
+    else:
+        config.leave_out("clip_grad", reason="it is not by the norm")
+    config.leave_out("opt_kwargs", reason="they go to the optimizer")

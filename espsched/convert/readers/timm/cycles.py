@@ -1,17 +1,11 @@
 """timm's `cosine`, `poly` and `tanh`."""
 
 import math
-from functools import partial
 
 from espsched.convert.expression import Term, call, literal, where
-from espsched.convert.forms import Form, Rate, Schedule, form, polynomial
+from espsched.convert.forms import Form, Rate, Schedule, form
 from espsched.convert.readers.timm.settings import Settings
-from espsched.convert.shapes import (
-    between,
-    growing_cycle,
-    half_cosine,
-    restarts_on_time,
-)
+from espsched.convert.shapes import between, growing_cycle, half_cosine, restarts_on_time
 from espsched.utils.numbers import count, non_negative, positive
 
 
@@ -22,10 +16,10 @@ class _Cycles:
         config = settings.config
         self.kind, self.settings = kind, settings
         self.length = settings.epochs * settings.ticks_per_epoch
-        self.growth = config.switch("lr_cycle_mul", positive, 1.0)
+        self.growth = config.get_quietly("lr_cycle_mul", positive, 1.0)
         self.limit = config.get("lr_cycle_limit", count, 1)
         self.shrink = config.get("lr_cycle_decay", non_negative, 0.5) if self.limit > 1 else 1.0
-        self.bend = 1.0 if kind == "tanh" else config.switch("lr_k_decay", positive, 1.0)
+        self.bend = 1.0 if kind == "tanh" else config.get_quietly("lr_k_decay", positive, 1.0)
         self.power = config.get("decay_rate", non_negative, 0.1) if kind == "poly" else 1.0
         self.span: float = self.length * max(1, self.limit)
         if self.growth != 1:
@@ -50,26 +44,22 @@ class _Cycles:
         return where(running, fall, scale(self.settings.floor))
 
     def tanh(self) -> Term:
-        settings, warmup = self.settings, literal(self.settings.warmup)
+        settings = self.settings
+        warmup, top = literal(settings.warmup), settings.scale.top
         aim = None
         if settings.warmup and not settings.prefix:
             settings.recipe.note("the warm-up of tanh ends on the falling curve, below lr.")
             in_first = settings.warmup < self.length
-            aim = (
-                self.fall(warmup / self.length, settings.scale.top) if in_first else self.at(warmup)
-            )
+            aim = self.fall(warmup / self.length, top) if in_first else self.at(warmup)
         return settings.exact(settings.from_base(self.at(settings.now - settings.delay)), aim)
 
     def built_in(self) -> Form | None:
         settings, end = self.settings, Rate(self.settings.floor)
         first_ends = (self.length + settings.delay) * settings.tick
         if self.limit == 1 or settings.timeline.ends_by(first_ends):
-            once = (
-                partial(form, "cosdecay")
-                if self.kind == "cosine"
-                else partial(polynomial, self.power)
-            )
-            return settings.after_warmup(partial(once, end=end), total=self.length)
+            if self.kind == "cosine":
+                return settings.decay("cosdecay", self.length, end=end)
+            return settings.decay("poly", self.length, end=end, power=self.power)
         over = math.ceil(round(self.span, 7))
         # Our restarts hold a peak that has shrunk below the floor at the floor.
         peaks_above_floor = settings.scale.peak * self.shrink ** (self.limit - 1) >= end
@@ -78,12 +68,8 @@ class _Cycles:
         if not restarts_on_time(self.length, self.growth, over):
             settings.recipe.note_late_restart()
             return None
-        cycles = {
-            "period": settings.updates(self.length),
-            "mult": self.growth,
-            "gamma": self.shrink,
-        }
-        restarts = settings.after_warmup(partial(form, "restarts", **cycles, end=end))
+        period, mult = settings.updates(self.length), self.growth
+        restarts = settings.decay("restarts", period=period, mult=mult, gamma=self.shrink, end=end)
         length = settings.updates(over + (settings.warmup if settings.prefix else -settings.warmup))
         return restarts.then(length, form("piecewise", points=[(0, end)]))
 

@@ -9,10 +9,7 @@ from espsched.convert.forms import Rate, Schedule, form
 from espsched.convert.readers.timm.cycles import cyclic
 from espsched.convert.readers.timm.settings import Settings
 from espsched.convert.section import list_of, word
-from espsched.convert.shapes import (
-    between,
-    half_cosine,
-)
+from espsched.convert.shapes import between, decay_shape
 from espsched.utils.numbers import below_one, count, non_negative, positive
 
 
@@ -22,9 +19,7 @@ def _step(settings: Settings) -> Schedule:
     settings.lasts_its_epochs()
     if every < settings.warmup:
         settings.note_overlap()
-    built_in = settings.after_warmup(
-        partial(form, "step", every=settings.updates(every), gamma=gamma)
-    )
+    built_in = settings.decay("step", every=settings.updates(every), gamma=gamma)
     later = settings.scale.top * gamma ** ((settings.now - settings.delay) // every)
     return Schedule(settings.scale, built_in, exact=settings.exact(later))
 
@@ -42,16 +37,14 @@ def _multistep(settings: Settings) -> Schedule:
     due = (at * settings.ticks_per_epoch - 1 + settings.delay for at in epochs)
     ticks = [math.ceil(max(1, settings.warmup, tick)) for tick in due]
     milestones = [settings.updates(tick) for tick in ticks]
-    built_in = form(
-        "multistep", **settings.ramp(), milestones=milestones, gamma=gamma, **settings.clock()
-    )
+    built_in = settings.with_warmup("multistep", milestones=milestones, gamma=gamma)
     later = settings.scale.top * gamma ** sum(settings.now >= tick for tick in ticks)
     return Schedule(settings.scale, built_in if ticks else None, exact=settings.exact(later))
 
 
 def _constant(settings: Settings) -> Schedule:
     settings.lasts_its_epochs()
-    built_in = form("constant", **settings.ramp(), **settings.clock())
+    built_in = settings.with_warmup("constant")
     return Schedule(settings.scale, built_in, exact=settings.exact(settings.scale.top))
 
 
@@ -75,17 +68,12 @@ def _stable_decay(falls_early: bool, settings: Settings) -> Schedule:
         shape = config.choice("lr_decay_fn", ("linear", "1-sqrt", "power", "cosine", "exp"))
     shape = "sqrt" if shape in ("1-sqrt", "power") else shape
     done = call("min", 1, call("max", 0, settings.now - (total - decay)) / decay)
-    falls = {
-        "linear": 1 - done,
-        "sqrt": 1 - call("sqrt", done),
-        "cosine": half_cosine(done),
-        "exp": (0.1**done - 0.1) / 0.9,
-    }
+    height = (0.1**done - 0.1) / 0.9 if shape == "exp" else decay_shape(shape, done)
     low, stable = scale(settings.floor), scale.top
     fall = {"total": settings.updates(total), "decay": settings.updates(decay), "shape": shape}
-    built_in = form("wsd", **settings.ramp(), **fall, end=Rate(settings.floor), **settings.clock())
+    built_in = settings.with_warmup("wsd", **fall, end=Rate(settings.floor))
     # timm's exp is moved to end at the floor, and so is geometric only if that is a tenth.
-    same = (shape != "exp" or low == 0.1) and settings.floor <= scale.peak
+    is_exact = (shape != "exp" or low == 0.1) and settings.floor <= scale.peak
     if falls_early:
         epochs = config.get("lr_stable_timescale", positive, None) or settings.warmup_epochs
         if not epochs:
@@ -93,16 +81,14 @@ def _stable_decay(falls_early: bool, settings: Settings) -> Schedule:
         timescale = epochs * settings.ticks_per_epoch
         stable = stable / call("sqrt", 1 + (settings.now - warmup) / timescale)
         own = None if timescale == warmup else settings.updates(timescale)
-        root = form("invsqrt", **settings.ramp(), timescale=own, **settings.clock())
-        built_in, same = (
-            root.times(form("wsd", **fall, **settings.clock())),
-            same and not settings.floor,
-        )
+        root = settings.with_warmup("invsqrt", timescale=own)
+        built_in = root.times(form("wsd", **fall, interval=settings.interval))
+        is_exact = is_exact and not settings.floor
     if settings.floor and (falls_early or settings.floor > scale.peak):
         stable = call("max", low, stable)
-    later = between(low, stable, falls[shape])
+    later = between(low, stable, height)
     later = settings.from_base(later) if settings.floor > scale.peak else later
-    return Schedule(scale, built_in if same else None, exact=settings.exact(later))
+    return Schedule(scale, built_in if is_exact else None, exact=settings.exact(later))
 
 
 def _plateau(settings: Settings) -> Schedule:
@@ -123,8 +109,7 @@ def _plateau(settings: Settings) -> Schedule:
     drops = drops if settings.floor < settings.scale.peak else form("none")
     # The result of the warm-up's last epoch does not count.
     length = settings.warmup and settings.updates(settings.warmup + 1)
-    ramp = form("constant", **settings.ramp(), **settings.clock())
-    return Schedule(settings.scale, ramp.then(length, drops))
+    return Schedule(settings.scale, settings.with_warmup("constant").then(length, drops))
 
 
 TYPES: dict[str, Callable[[Settings], Schedule]] = {

@@ -1,16 +1,13 @@
 """The clock, the warm-up and the run's length, which all of timm's schedulers share."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from espsched.convert.expression import Term, epoch, n, where
 from espsched.convert.forms import Form, Rate, Scale, form
 from espsched.convert.recipe import Recipe
 from espsched.convert.section import Section
-from espsched.convert.shapes import (
-    after_ramp,
-)
+from espsched.convert.shapes import after_ramp
 from espsched.utils.numbers import boolean, count, non_negative, positive, positive_count
 
 
@@ -31,7 +28,9 @@ class Settings:
         self.warmup = self.warmup_epochs * self.ticks_per_epoch
         self.delay = self.warmup if self.prefix else 0
         self.now: Term = epoch if self.by_epoch else n
+        self.interval = None
         if scheduled and self.by_epoch:
+            self.interval = self.timeline.epochs(1)
             recipe.note("timm changes the rate once per epoch, in the warm-up too.")
 
     def updates(self, ticks: float) -> float:
@@ -45,20 +44,18 @@ class Settings:
         given = self.config.get("decay_epochs", positive, None)
         return given or self.config.assume("decay_epochs", default)
 
-    def clock(self) -> dict[str, Any]:
-        return {"interval": self.timeline.epochs(1) if self.by_epoch else None}
+    def with_warmup(self, name: str, **options: Any) -> Form:
+        warmup, start = self.updates(self.warmup), Rate(self.start)
+        return form(name, warmup=warmup, start=start, **options, interval=self.interval)
 
-    def ramp(self) -> dict[str, Any]:
-        return {"warmup": self.updates(self.warmup), "start": Rate(self.start)}
-
-    def after_warmup(self, build: Callable[..., Form], total: float | None = None) -> Form:
+    def decay(self, name: str, total: float | None = None, **options: Any) -> Form:
         """Return a curve that starts after the warm-up, or without a prefix under it."""
+        end = None if total is None else self.updates(self.delay + total)
         if self.prefix or not self.warmup:
-            end = None if total is None else self.updates(self.warmup + total)
-            return build(**self.ramp(), total=end, **self.clock())
-        warmup, end = self.updates(self.warmup), None if total is None else self.updates(total)
-        later = build(total=end, offset=warmup, **self.clock())
-        return form("constant", **self.ramp(), **self.clock()).then(warmup, later)
+            return self.with_warmup(name, **options, total=end)
+        warmup = self.updates(self.warmup)
+        later = form(name, **options, total=end, offset=warmup, interval=self.interval)
+        return self.with_warmup("constant").then(warmup, later)
 
     def exact(self, later: Term, top: Term | None = None) -> Term:
         top = self.scale.top if top is None else top
@@ -71,11 +68,11 @@ class Settings:
         return where(self.now < 1, self.scale.top, later)
 
     def lasts_its_epochs(self) -> None:
-        self.timeline.state_length(epochs=self.epochs + self.warmup_epochs * self.prefix)
+        self.timeline.set_length(epochs=self.epochs + self.warmup_epochs * self.prefix)
 
     def lasts(self, ticks: float) -> None:
         cooldown = self.config.get("cooldown_epochs", count, 0)
-        self.timeline.state_length(epochs=ticks // self.ticks_per_epoch + cooldown)
+        self.timeline.set_length(epochs=ticks // self.ticks_per_epoch + cooldown)
 
     def note_overlap(self) -> None:
         if self.warmup and not self.prefix:

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from espsched.convert.config_dict import ConfigDict
 from espsched.convert.forms import Schedule, form
-from espsched.convert.readers import deepspeed, own
+from espsched.convert.notes import RATE_OF_A_PART
+from espsched.convert.readers import deepspeed, espsched_flags
 from espsched.convert.readers.transformers.schedulers import TYPES, Arguments
 from espsched.convert.recipe import Recipe
-from espsched.convert.section import Section, Table, is_off, word
+from espsched.convert.section import Section, is_off, word
 from espsched.utils.errors import quoted
 from espsched.utils.numbers import non_negative, real
 
@@ -30,21 +32,17 @@ def read(config: Section, recipe: Recipe) -> None:
         config.expand_abbreviations(*_SCHEDULE_KEYS.split())
     _check_for_own_loop(config, recipe)
     if "lr_scheduler" in config and "lr_scheduler_type" not in config:
-        raise config.error(
-            "lr_scheduler", "is another tool's key; transformers reads lr_scheduler_type."
-        )
+        raise config.error("lr_scheduler", "is another tool's key; write lr_scheduler_type.")
     if config.data.program == "trl" and "learning_rate" not in config:
-        raise config.error(
-            "learning_rate", "is needed: each of TRL's trainers has its own default."
-        )
+        raise config.error("learning_rate", "is needed: TRL's default depends on the trainer.")
     config.skip("num_iterations")  # GRPO's passes over one batch of generations.
     arguments = Arguments(config, recipe)
     read_optimizer(config, recipe, "optim")
-    if plan := own.find_plan(config):
+    if plan := espsched_flags.find_plan(config):
         recipe.schedules["lr"] = Schedule(arguments.rate, form("none"))
-        own.read_plan(plan, recipe, _HOSTS_KEYS if plan is config else ())
+        espsched_flags.read_plan(plan, recipe, _HOSTS_KEYS if plan is config else ())
     else:
-        read_schedule(arguments, lambda: stock_schedule(arguments, "lr_scheduler_type", "linear"))
+        recipe.schedules["lr"] = deepspeed_schedule(arguments) or stock_schedule(arguments)
 
 
 def _check_for_own_loop(config: Section, recipe: Recipe) -> None:
@@ -64,48 +62,40 @@ def _check_for_own_loop(config: Section, recipe: Recipe) -> None:
         )
 
 
-def stock_schedule(arguments: Arguments, key: str, default: str) -> Schedule:
-    name, options = arguments.config.choice(key, TYPES, default), arguments.options
+def stock_schedule(arguments: Arguments, name: str | None = None) -> Schedule:
+    name = name or arguments.config.choice("lr_scheduler_type", TYPES, "linear")
+    options = arguments.options
     schedule = TYPES[name](arguments)
     if name.startswith("constant") and options.data:
-        arguments.recipe.note(
-            f"transformers ignores the lr_scheduler_kwargs of {name}; so does the line."
-        )
+        arguments.recipe.note(f"transformers ignores the lr_scheduler_kwargs of {name}.")
         options.skip(*options.data)
     options.refuse_unread(name)
     return schedule
 
 
-def read_schedule(arguments: Arguments, trainers_own: Callable[[], Schedule]) -> None:
-    """Take the Trainer's schedule, unless a DeepSpeed config puts its own in that one's place."""
+def deepspeed_schedule(arguments: Arguments) -> Schedule | None:
+    """Return the schedule that a DeepSpeed config puts in the place of the Trainer's, if any."""
     config, recipe = arguments.config, arguments.recipe
-    if not isinstance(config.data.get("deepspeed"), Table):
-        if config.is_on("deepspeed"):
-            effect = "it is not found; if it names a scheduler, that replaces this one"
-            recipe.left_out(config.name("deepspeed"), effect)
-        recipe.schedules["lr"] = trainers_own()
-        return
+    if not isinstance(config.data.get("deepspeed"), ConfigDict):
+        reason = "it is not found; if it names a scheduler, that replaces this one"
+        config.leave_out("deepspeed", reason=reason)
+        return None
     engine = config.section("deepspeed")
+    engine.skip(*deepspeed.OTHER_SECTIONS.split())
     _fill_in(engine, arguments)
     if "optimizer" in engine:
         deepspeed.read_optimizer(engine, recipe)
     if "scheduler" not in engine:
-        deepspeed.skip_other_sections(engine)
-        recipe.schedules["lr"] = trainers_own()
-        return
+        return None
     recipe.note(f"the scheduler of {engine.data.file} replaces the Trainer's own.")
     config.skip("lr_scheduler_type", "lr_scheduler", "warmup_steps", "warmup_ratio")
     arguments.options.skip(*arguments.options.data)
-    deepspeed.read_schedule(engine, recipe)
+    return deepspeed.read_schedule(engine, recipe)
 
 
 def _fill_in(engine: Section, arguments: Arguments) -> None:
     """Replace each "auto" as the Trainer does. Like it, refuse another value for the rate."""
-    config, timeline = arguments.config, arguments.timeline
-
-    def stated(key: str, default: float) -> float | None:
-        return config.optional(key, real, default)
-
+    stated, timeline = arguments.config.get_if_known, arguments.timeline
     optimizer, scheduler = (engine.section(k).section("params") for k in ("optimizer", "scheduler"))
     must_agree: list[tuple[Section, str, Callable[[], Any]]] = [
         (optimizer, "lr", lambda: arguments.rate),
@@ -120,10 +110,10 @@ def _fill_in(engine: Section, arguments: Arguments) -> None:
             _refuse_mismatch(section, key, value())
     others = [
         (scheduler, "warmup_min_lr", 0),
-        (engine, "gradient_clipping", stated("max_grad_norm", 1.0)),
-        (optimizer, "eps", stated("adam_epsilon", 1e-8)),
-        (optimizer, "weight_decay", stated("weight_decay", 0.0)),
-        (optimizer, "betas", [stated("adam_beta1", 0.9), stated("adam_beta2", 0.999)]),
+        (engine, "gradient_clipping", stated("max_grad_norm", real, 1.0)),
+        (optimizer, "eps", stated("adam_epsilon", real, 1e-8)),
+        (optimizer, "weight_decay", stated("weight_decay", real, 0.0)),
+        (optimizer, "betas", [stated("adam_beta1", real, 0.9), stated("adam_beta2", real, 0.999)]),
     ]
     for section, key, given in others:
         if section.data.get(key) == "auto" and "None" not in str(given):
@@ -140,19 +130,19 @@ def _refuse_mismatch(section: Section, key: str, expected: float) -> None:
 
 
 def read_optimizer(config: Section, recipe: Recipe, key: str) -> None:
-    name = config.optional(key, word) or "adamw_torch"
-    options = {"weight_decay": config.optional("weight_decay", non_negative)}
+    name = config.get_if_known(key, word) or "adamw_torch"
+    options = {"weight_decay": config.get_if_known("weight_decay", non_negative)}
     if name.startswith(("adamw_", "paged_adamw")):
-        options |= {k: config.optional(field, non_negative) for k, field in _ADAM_OPTIONS.items()}
+        options |= {
+            k: config.get_if_known(field, non_negative) for k, field in _ADAM_OPTIONS.items()
+        }
         if name.removeprefix("adamw_") not in _ADAMW:
             recipe.note(f"{quoted(name)} is written as plain adamw.")
         recipe.use_optimizer("adamw", True, **options)
     elif name in ("sgd", "rmsprop"):
         recipe.use_optimizer(name, True, **options)
     else:
-        recipe.lacks_optimizer(name)
-    recipe.clip(config.optional("max_grad_norm", real, 1.0))
-    if config.is_on("optim_args"):
-        recipe.left_out(config.name("optim_args"), "they go to the optimizer")
-    for part in filter(config.is_on, RATES_OF_PARTS.split()):
-        recipe.left_out(config.name(part), "it sets the rate of a part of the model; see --group")
+        recipe.note_unknown_optimizer(name)
+    recipe.clip(config.get_if_known("max_grad_norm", real, 1.0))
+    config.leave_out("optim_args", reason="they go to the optimizer")
+    config.leave_out(*RATES_OF_PARTS.split(), reason=RATE_OF_A_PART)

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from espsched.convert.expression import Term, call, literal, n, where
-from espsched.convert.forms import Multiple, Rate, Scale, Schedule, form, polynomial
+from espsched.convert.forms import Multiple, Rate, Scale, Schedule, form
 from espsched.convert.readers.pytorch.schedulers import plateau
 from espsched.convert.recipe import Recipe
 from espsched.convert.section import Section
-from espsched.convert.shapes import after_ramp, between, half_cosine
+from espsched.convert.shapes import after_ramp, after_warmup, between, decay_shape, half_cosine
 from espsched.utils.errors import ConfigError, quoted
 from espsched.utils.numbers import count, integer, non_negative, positive
 
@@ -39,19 +39,18 @@ class Arguments:
 
     def __init__(self, config: Section, recipe: Recipe) -> None:
         self.config, self.recipe, self.timeline = config, recipe, recipe.timeline
-        self.options = config.inner(
-            "lr_scheduler_kwargs", config.get("lr_scheduler_kwargs", _mapping, None) or {}
-        )
+        kwargs = config.get("lr_scheduler_kwargs", _mapping, None)
+        self.options = config.inner("lr_scheduler_kwargs", kwargs or {})
         self.rate = config.get("learning_rate", non_negative, self.DEFAULT_RATE)
         recipe.rate = lambda: self.rate
-        self._horizon = max(0, config.switch("max_steps", integer, 0))
+        self._horizon = max(0, config.get_quietly("max_steps", integer, 0))
         config.skip(key := self.EPOCHS[0])
         per_epoch = None if self._horizon else self.timeline.per_epoch
         if per_epoch and (key in config or not self.timeline.updates):
             epochs = config.get(key, positive, None) or config.assume(*self.EPOCHS)
             self._horizon = math.ceil(epochs * per_epoch)
-            self.timeline.name_length(epochs)
-        self.timeline.state_length(self._horizon)
+            self.timeline.write_as_epochs(epochs)
+        self.timeline.set_length(self._horizon)
 
     def total(self) -> int:
         return self._horizon or self.timeline.length("the schedule depends on the run's length")
@@ -87,9 +86,7 @@ def _mapping(value: object) -> dict[str, Any]:
     except (ValueError, RecursionError):
         found = None
     if not isinstance(found, dict):
-        raise ConfigError(
-            f"{quoted(value)} is neither a mapping nor a string of JSON that holds one."
-        )
+        raise ConfigError(f"{quoted(value)} is neither a mapping nor a string of JSON with one.")
     return found
 
 
@@ -101,10 +98,7 @@ def _constant(arguments: Arguments) -> Schedule:
 
 
 def _constant_with_warmup(arguments: Arguments) -> Schedule:
-    warmup = arguments.warmup()
-    return Schedule(
-        arguments.rate, form("constant" if warmup else "none", warmup=warmup or None, start=_ZERO)
-    )
+    return Schedule(arguments.rate, form("constant", warmup=arguments.warmup(), start=_ZERO))
 
 
 def _linear(arguments: Arguments) -> Schedule:
@@ -122,7 +116,7 @@ def _polynomial(arguments: Arguments) -> Schedule:
         raise options.error("lr_end", f"{end:g} must be below learning_rate, {arguments.rate:g}.")
     floor = Scale(arguments.rate)(end)
     fall = where(n > span.total, floor, between(floor, 1, (1 - span.progress()) ** power))
-    built_in = polynomial(power, **span.options(), end=Rate(end))
+    built_in = form("poly", **span.options(), end=Rate(end), power=power)
     return Schedule(arguments.rate, built_in, exact=after_ramp(n, span.warmup, 0, fall))
 
 
@@ -138,9 +132,8 @@ def _inverse_sqrt(arguments: Arguments) -> Schedule:
 
 
 def _floor(arguments: Arguments) -> Rate | Multiple:
-    value, share = (
-        arguments.options.get(key, non_negative, None) for key in ("min_lr", "min_lr_rate")
-    )
+    value = arguments.options.get("min_lr", non_negative, None)
+    share = arguments.options.get("min_lr_rate", non_negative, None)
     if share is not None and value is None:
         return Multiple(share)
     if value is not None and share is None and arguments.rate:
@@ -155,7 +148,7 @@ def _floor(arguments: Arguments) -> Rate | Multiple:
 
 def _waves(arguments: Arguments, span: _Span, floor: float, ahead: int = 0) -> tuple[Term, bool]:
     """Return the cosine after the warm-up, and whether the run sees no more than its one fall."""
-    cycles = arguments.options.switch("num_cycles", non_negative, 0.5)
+    cycles = arguments.options.get_quietly("num_cycles", non_negative, 0.5)
     low = Scale(arguments.rate)(floor) if isinstance(floor, Rate) else floor
     waves = between(low, 1, half_cosine(2 * cycles * span.progress(ahead)))
     return waves, cycles == 0.5 and span.covers_run
@@ -182,7 +175,7 @@ def _cosine_ahead(arguments: Arguments) -> Schedule:
         falls_once = falls_once and span.warmup > 1
     # If the warm-up is the whole run, its last update is at the peak and ours would be at the end.
     falls_once = falls_once and span.warmup != span.total
-    exact = where(n < span.warmup, ramp, waves) if span.warmup else waves
+    exact = after_warmup(span.warmup, ramp, waves)
     return Schedule(arguments.rate, built_in if falls_once else None, exact=exact)
 
 
@@ -213,28 +206,17 @@ def _wsd(arguments: Arguments) -> Schedule:
     rise = options.choice("warmup_type", shapes, "linear")
     fall = options.choice("decay_type", shapes, "cosine")
     floor = options.get("min_lr_ratio", non_negative, 0.0)
-    cycles = options.switch("num_cycles", non_negative, 0.5)
+    cycles = options.get_quietly("num_cycles", non_negative, 0.5)
     up, down = n / max(1, warmup), (n - (total - decay)) / max(1, decay)
     rises = {"linear": up, "cosine": 1 - half_cosine(up), "1-sqrt": 1 - call("sqrt", 1 - up)}
-    falls = {
-        "linear": 1 - down,
-        "cosine": half_cosine(2 * cycles * down),
-        "1-sqrt": 1 - call("sqrt", down),
-    }
-    height = where(n < total - decay, 1, where(n < total, falls[fall], 0))
-    height = where(n < warmup, rises[rise], height) if warmup else height
+    shape = fall.removeprefix("1-")
+    falling = decay_shape(shape, 2 * cycles * down if shape == "cosine" else down)
+    later = where(n < total - decay, 1, where(n < total, falling, 0))
+    height = after_warmup(warmup, rises[rise], later)
     low = Multiple(floor)
-    built_in = form(
-        "wsd",
-        warmup=warmup,
-        start=low,
-        total=total,
-        decay=decay,
-        shape=fall.removeprefix("1-"),
-        end=low,
-    )
-    same = (rise == "linear" or warmup < 2) and (fall != "cosine" or cycles == 0.5)
-    return Schedule(arguments.rate, built_in if same else None, exact=between(floor, 1, height))
+    built_in = form("wsd", warmup=warmup, start=low, total=total, decay=decay, shape=shape, end=low)
+    is_exact = (rise == "linear" or warmup < 2) and (fall != "cosine" or cycles == 0.5)
+    return Schedule(arguments.rate, built_in if is_exact else None, exact=between(floor, 1, height))
 
 
 def _plateau(arguments: Arguments) -> Schedule:

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from espsched.convert.commands import Command
-from espsched.convert.line import Options, is_built_in, own_names, words_of
+from espsched.convert.commands import own_flags
+from espsched.convert.flag_writer import Options, is_built_in, own_names, words_of
 from espsched.convert.recipe import Recipe
 from espsched.convert.section import Section, word
-from espsched.convert.shell.script import Word
 from espsched.options.settings import PAIRED
 from espsched.utils.errors import ConfigError, quoted
 from espsched.utils.names import name_of
@@ -22,9 +21,10 @@ _FLAGS_OF_OURS = re.compile(r"(?<!\S)--(optim[-_]scheduler|schedulers)\b")
 
 def read(config: Section, recipe: Recipe) -> None:
     read_plan(config, recipe)
-    if "lr" not in recipe.own:
+    flags = recipe.own_flags
+    if "lr" not in flags:
         config.assume("lr", 1e-3)
-    if "optim-scheduler" not in recipe.own and "lr=" not in str(recipe.own.get("schedulers")):
+    if "optim-scheduler" not in flags and "lr=" not in str(flags.get("schedulers")):
         config.assume("optim_scheduler", "none")
 
 
@@ -35,7 +35,7 @@ def find_plan(section: Section) -> Section | None:
     for key, value in section.data.items():
         line = " ".join(map(str, value)) if isinstance(value, list) else value
         if isinstance(line, str) and (_FLAGS_OF_OURS.search(line) or _is_line(key, line)):
-            return flags_in(section, key)
+            return _flags_in(section, key)
         if isinstance(value, dict) and (found := find_plan(section.section(key))):
             return found
     return None
@@ -45,16 +45,15 @@ def _is_line(key: str, text: str) -> bool:
     return key in ("schedule", "plan", "flags") and text.startswith("--")
 
 
-def flags_in(section: Section, key: str) -> Section:
+def _flags_in(section: Section, key: str) -> Section:
     def split(value: object) -> list[str]:
         try:
             return list(map(str, value)) if isinstance(value, list) else shlex.split(word(value))
         except ValueError as error:
             raise ConfigError(f"cannot be read as flags: {error}.") from None
 
-    words = [Word(text, 0) for text in ("espsched", *section.get(key, split))]
     place = section.data.places.get(key, section.data.file)
-    return section.inner(key, Command(words, place, False, section.report.notes).flags)
+    return section.inner(key, own_flags(section.get(key, split), place, section.notes))
 
 
 def read_plan(section: Section, recipe: Recipe, hosts_keys: tuple[str, ...] = ()) -> None:
@@ -80,14 +79,14 @@ def read_plan(section: Section, recipe: Recipe, hosts_keys: tuple[str, ...] = ()
     optimizers = [n for n in ("optim", *(f"{group}_optim" for group in groups)) if n in found]
     for name, text in options(*optimizers).items():
         if not is_built_in(optimizer=as_text(text)):
-            recipe.lacks_optimizer(as_text(text))
+            recipe.note_unknown_optimizer(as_text(text))
             optimizers.remove(name_of(name))
             del found[name_of(name)]
     choices = options(*(n for n in found if n in (*_CHOOSERS, *PAIRED, *optimizers)))
     labels = _labels(choices, section)
     ours = own_names(words_of(choices))
     # A misspelt option of a chosen scheduler goes along, so that it gets the usual error.
-    recipe.own = options(*(name for name in found if name in ours or name.startswith(labels)))
+    recipe.own_flags = options(*(name for name in found if name in ours or name.startswith(labels)))
     for name in found.keys() & ours:
         found[name][0].skip(found[name][1])
 

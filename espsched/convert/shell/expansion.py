@@ -47,7 +47,7 @@ def readable(text: str) -> str:
     return _UNKNOWN.sub(lambda mark: bytes.fromhex(mark[1]).decode(errors="replace"), text)
 
 
-def either(values: list[Value], source: str) -> Value:
+def merge_branches(values: list[Value], source: str) -> Value:
     """Return what is sure of a variable that has one of `values`.
 
     The words that all share stay. Each flag among the others stays too, with an unknown value, so
@@ -68,7 +68,7 @@ def either(values: list[Value], source: str) -> Value:
     return " ".join(words) if all(isinstance(value, str) for value in values) else words
 
 
-def outcome(words: list[str]) -> bool | None:
+def evaluate_test(words: list[str]) -> bool | None:
     """Return whether a test such as `[ 7B = 13B ]` holds, or None if only running could tell."""
     if words in (["true"], ["false"]):
         return words == ["true"]
@@ -154,7 +154,7 @@ class Variables:
         is_unset = name not in self.values and name not in self.given
         if _UNKNOWN.fullmatch(text) and not (is_unset and self.defaults):
             if test[-1] == "+":
-                return str(either(["", self.text(word)], part))
+                return str(merge_branches(["", self.text(word)], part))
             text = unknown(part) if is_unset else text
         elif (is_unset or (not text and test[0] == ":")) != (test[-1] == "+"):
             text = self.text(word)

@@ -49,7 +49,7 @@ def words_of(options: Options) -> list[str]:
 
 
 def options_of(recipe: Recipe) -> Options:
-    if recipe.own:
+    if recipe.own_flags:
         return _own_options(recipe)
     options = _optimizer_options(recipe)
     for key, schedule in recipe.schedules.items():
@@ -59,7 +59,7 @@ def options_of(recipe: Recipe) -> Options:
 
 def _own_options(recipe: Recipe) -> Options:
     """A plan of ours beats its host's settings, and the run that the user gave beats both."""
-    host, own = _optimizer_options(recipe) if recipe.schedules else {}, recipe.own
+    host, own = _optimizer_options(recipe) if recipe.schedules else {}, recipe.own_flags
     given = {k.replace("_", "-"): size for k, size in vars(recipe.timeline.given).items() if size}
     if "optim" in own:
         host = {name: value for name, value in host.items() if name == "lr"}
@@ -110,7 +110,7 @@ def _check(options: Options) -> None:
 
 
 def _added(earlier: Options, key: str, form: Form, base: float, run: int | None) -> Options:
-    if form.expression == "none":
+    if form.expression == "none" or (form.expression == "constant" and _is_flat(form.stages[0][0])):
         return earlier
     options, prefix = dict(earlier), ""
     if key == "lr":
@@ -126,6 +126,10 @@ def _added(earlier: Options, key: str, form: Form, base: float, run: int | None)
                 options[f"{prefix}{label}-{name}".replace("_", "-")] = value
         run = run and run - (span or 0)
     return options
+
+
+def _is_flat(constant: Part) -> bool:
+    return not constant.options.get("warmup") and "peak" not in constant.options
 
 
 def _needed(part: Part, base: float, span: int | None, in_product: bool) -> Options:

@@ -1,0 +1,13 @@
+"""What a conversion has to tell its user."""
+
+RATE_OF_A_PART = "it sets the rate of a part of the model; see --group"
+USE_INFER = "`espsched infer LOG` finds the flags from the log of such a run."
+
+
+class Notes(list[str]):
+    def __init__(self) -> None:
+        self.defaults: dict[str, str] = {}
+        """The settings that the curve rests on and that the source leaves out, with values."""
+
+    def leave_out(self, setting: str, reason: str) -> None:
+        self.append(f"not carried over: {setting} ({reason}).")
