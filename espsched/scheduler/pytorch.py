@@ -8,7 +8,9 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from espsched.scheduler.runtime.driver import Driver
 from espsched.scheduler.runtime.hooks import OptimizerHooks
+from espsched.scheduler.runtime.joint import members_of
 from espsched.scheduler.runtime.old_pickles import migrated
+from espsched.scheduler.runtime.pace import PaceCheck
 from espsched.scheduler.runtime.param_groups import (
     NAMED,
     HParamRef,
@@ -47,6 +49,8 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
         ConfigError: A key is not a number of the optimizer, or its base is 0.
     """
 
+    _pace: PaceCheck | None = None
+
     def __init__(
         self, schedulers: Iterable[BaseScheduler] | BaseScheduler, optimizer: Any, **options: Any
     ) -> None:
@@ -61,6 +65,11 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
         self._loaded_rates = rates if was_loaded else {}
         """The rates that the optimizer's own state held."""
         self._check_position = bool(self._bases.origin.before_load)
+        # Several optimizers may take turns, and `none` and `plateau` need no step.
+        leaves = [leaf for scheduler in self.schedulers for leaf in scheduler._leaves()]
+        needs_steps = any(not leaf._is_idle() and not leaf._observers() for leaf in leaves)
+        if needs_steps and len(members_of(optimizer)) == 1:
+            self._pace = PaceCheck()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_hooks"}
@@ -128,6 +137,15 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
         if not self._is_succeeded and not self._in_sequential:
             self._refresh()
             self._give_way_to_plateau()
+
+    def _optimizer_stepped(self, groups: Any) -> None:
+        pace = self._pace
+        if not pace or pace.is_done or self._is_told_the_update:
+            return
+        if has_torch_scheduler(self.optimizer):  # It may be that one's turn.
+            return
+        if problem := pace.problem_at(self._n, groups):
+            warn(problem)
 
     def _after_load(self) -> None:
         self._check_position, self._group_list = True, None

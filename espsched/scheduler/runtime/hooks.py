@@ -3,6 +3,8 @@
 import weakref
 from typing import Any
 
+import torch
+
 from espsched.scheduler.runtime.joint import JointOptimizers
 from espsched.scheduler.runtime.param_groups import HParamRef, unwrapped
 
@@ -21,6 +23,7 @@ class OptimizerHooks:
             setattr(optimizer, _ATTRIBUTE, self)
             optimizer.register_load_state_dict_pre_hook(self._before_load)
             optimizer.register_load_state_dict_post_hook(self._after_load)
+            optimizer.register_step_post_hook(self._after_step)
             self._wrap_add_param_group(optimizer)
 
     @classmethod
@@ -43,6 +46,11 @@ class OptimizerHooks:
     def _after_load(self, *_: Any) -> None:
         if scheduler := self.scheduler:
             scheduler._optimizer_loaded(self._was_in_force)
+
+    def _after_step(self, optimizer: Any, *_: Any) -> None:
+        # In compiled code, a count that changes would have the step compiled again and again.
+        if not torch.compiler.is_compiling() and (scheduler := self.scheduler):
+            scheduler._optimizer_stepped(optimizer.param_groups)
 
     def _wrap_add_param_group(self, optimizer: Any) -> None:
         """torch has no hook for this, and a new group's first update comes before the next step."""
