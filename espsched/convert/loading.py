@@ -1,7 +1,10 @@
 """Read a foreign config, in YAML, Hjson or TOML, into plain data."""
 
+import json
 import re
 import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -97,9 +100,12 @@ def _table(node: yaml.MappingNode, path: str) -> ConfigDict:
 
 
 def _from_hjson(text: str, path: str) -> Any:
+    hook = partial(ConfigDict.of, file=path)
     try:
-        return hjson.loads(text, object_pairs_hook=lambda pairs: ConfigDict.of(pairs, path))
+        return hjson.loads(text, object_pairs_hook=hook)
     except hjson.HjsonDecodeError as error:
+        with suppress(ValueError, RecursionError):  # Python writes NaN and Infinity into JSON.
+            return json.loads(text, object_pairs_hook=hook)
         raise ConfigError(f"{path}:{error.lineno}: {error.msg.rstrip('.')}.") from None
     except RecursionError:
         raise ConfigError(f"{path}: is nested too deeply.") from None

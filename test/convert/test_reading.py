@@ -1,5 +1,7 @@
 """Files read as their frameworks read them, and all else is refused by name."""
 
+import json
+
 import pytest
 from convert.converted import saved, trained_rates
 
@@ -48,6 +50,11 @@ def test_syntax_and_encodings(text, rates, encoding, newline, tmp_path):
     path = tmp_path / "config"
     path.write_text(text, encoding, newline=newline)
     assert trained_rates(convert(path).flags, 4, 4) == pytest.approx(rates)
+
+
+def test_json_as_python_writes_it(tmp_path):
+    text = json.dumps({"learning_rate": 1, "num_train_epochs": 2, "best_loss": float("inf")})
+    assert trained_rates(convert(saved(tmp_path, text), Run(None, 1)).flags, 2, 1) == [1, 0.5]
 
 
 def test_the_run_stands_in_for_a_max_update_left_to_the_command_line(tmp_path):

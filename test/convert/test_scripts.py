@@ -75,6 +75,7 @@ HF_LINE = "--optim adamw --lr 0.002 --optim-scheduler linear --max-steps 100"
         f"stage=9\nif [ $stage -le 2 ]; then\n  {HF} --learning_rate 2e-3\nfi",
         f"sbatch <<EOF\n#!/bin/bash\n{HF} --learning_rate 2e-3\nEOF",
         f"read -r -d '' ARGS <<EOF\n--learning_rate 2e-3\nEOF\n{HF} $ARGS",
+        f"conda run -n swift {HF} --learning_rate 2e-3",
         f"{HF} --learning_rate 2e-3 --train_files a.json b.json",
         "python score.py --output a.json\necho 'x' | python merge.py --inputs a.json b.json\n"
         "cat > a.yaml <<EOF\nlearning_rate: 2e-3\nmax_steps: 100\nmax_grad_norm: 0\nEOF\nllamafactory-cli train a.yaml",
