@@ -120,8 +120,9 @@ def test_resume_notices_a_new_rate(make, tmp_path):
 
 
 @pytest.mark.filterwarnings("error::espsched.ScheduleWarning")
-def test_a_second_train_starts_the_curve_again(make, rates):
-    trainer = make(FLAGS)
+@pytest.mark.parametrize("flags", [FLAGS, f"{FLAGS} --group body=body.*"])
+def test_a_second_train_starts_the_curve_again(make, rates, flags):
+    trainer = make(flags)
     trainer.train()
     rates.clear()
     trainer.train()
