@@ -16,10 +16,8 @@ PLAN = f"--lr 0.0003 --optim-scheduler cosdecay --cosdecay-warmup {WARMUP} --cos
 READ_CSV = """
 import csv, sys
 with open(sys.argv[1], newline="") as file:
-    rows = csv.reader(file)
-    next(rows)
-    for step, rate in rows:
-        int(step), float(rate)
+    for row in csv.reader(file):
+        pass
 """
 
 
@@ -52,15 +50,16 @@ def espsched(*words: object) -> tuple[float, float]:
 def time_long_log(folder: Path, rows: int) -> None:
     write_log(log := folder / "long.csv", rows)
     plan = [*PLAN.split(), "--max-steps", rows]
-    reading = cost("-c", READ_CSV, log)[0]
+    reading = cost("-c", READ_CSV, log)
     costs = {
+        "`csv.reader` alone": reading,
         "`check`": espsched("check", log, *plan),
         "`plot --log`": espsched("plot", "--log", log, *plan, "-o", folder / "log.png"),
     }
-    print(f"\n| {rows:,} rows | CPU s | of reading with `csv` | MB | bytes a row |")
+    print(f"\n| {rows:,} rows | CPU s | times `csv.reader` | MB | bytes a row |")
     print("| --- | --- | --- | --- | --- |")
     for name, (seconds, megabytes) in costs.items():
-        ratio, per_row = seconds / reading, megabytes * 1e6 / rows
+        ratio, per_row = seconds / reading[0], megabytes * 1e6 / rows
         print(f"| {name} | {seconds:.1f} | {ratio:.1f} | {megabytes:.0f} | {per_row:.0f} |")
 
 
