@@ -15,7 +15,7 @@ from espsched.logs.places import Given, Places, Reading, Spread, UnknownEpoch
 from espsched.logs.table import PRESENT, Table
 
 _UNKNOWN_ACCUMULATION = " Only its rates say so; its config.yaml beside it would tell accum_grad."
-_SKIPPED_EARLIER = " So may be 1 in 200 of those before its first row."
+_SKIPPED_EARLIER = " A few more may have been skipped before its first row."
 _ACCUMULATIONS = sorted(range(1, 65), key=lambda count: (count.bit_count() > 1, count))
 
 

@@ -180,7 +180,7 @@ class _Reader:
             if (loss := loss_column(table.columns, validation=False)) in names:
                 table.leave_out((kinds > 0) & (kinds != main), [loss])
             table.marks |= self.layouts[main].marks
-            for name in self.layouts[main].steps:
+            for name in () if self.layouts[main].epoch else self.layouts[main].steps:
                 _split_epoch_and_batch(table, name, kinds == main)
         rates = [name for name in table.columns if table.wanted.is_rate(name)]
         table.leave_out(kinds != main, rates)

@@ -144,7 +144,7 @@ def run_of(rates: Series) -> Run:
     table, logger = rates.log.table, rates.log.logger
     length, per_epoch = table.stated.max_steps, table.stated.steps_per_epoch
     step, epoch = rates.step_name, rates.name_for(Role.EPOCH)
-    total = rates.total_of(step)
+    total, epochs = rates.total_of(step), rates.beside(epoch)
     if logger and logger.counts_batches:
         batches, accumulation = (
             by_batch.batches_per_epoch(table),
@@ -155,8 +155,6 @@ def run_of(rates: Series) -> Run:
         length = length or total
     elif epoch and by_epoch.restarts_each_epoch(rates, epoch, None):
         per_epoch = total
-    elif step not in (None, PROGRESS_BAR) and (
-        not epoch or np.ptp(rates.numbers(epoch, "an epoch"))
-    ):
+    elif step != PROGRESS_BAR and (epochs is None or np.ptp(epochs)):
         length = length or total
     return Run(max_steps=length, steps_per_epoch=per_epoch or None)

@@ -104,6 +104,11 @@ def test_a_plan_that_lacks_its_interval_of_an_epoch(tmp_path):
     assert "set only every 20 updates" in cause
 
 
+def test_a_total_that_moves_is_no_batch_number_beside_an_epoch(tmp_path):
+    lines = [f"Epoch {e} Batch 20/{20 + e % 2} lr {cosine(20 * e - 1):.4e}\n" for e in range(1, 7)]
+    assert check(tmp_path, lines).status == 0
+
+
 def test_steps_that_are_rounded_to_thousands(tmp_path):
     steps = range(200, 9000, 200)
     lines = [f"step:{s if s < 1000 else f'{s / 1000:.0f}K'} lr:{1 - s / 9000:.3e}\n" for s in steps]

@@ -37,6 +37,11 @@ def test_the_loss_in_validation_comes_first(tmp_path, layout, updates):
     assert found.values == pytest.approx([loss(n + 1) + 1 for n in updates])
 
 
+def test_a_row_may_lack_the_epoch_that_the_others_have(tmp_path):
+    lines = ["step,epoch,lr\n", "0,0,0.1\n", "1,,0.2\n", "2,1,0.3\n"]
+    assert read_history(str(written(tmp_path, lines))).rates.updates.tolist() == [0, 1, 2]
+
+
 def test_a_loss_can_be_named(tmp_path):
     log = str(written(tmp_path, ["step,lr,loss,bpb\n0,0.1,3,1.5\n1,0.1,2,1.25\n"]))
     assert read_history(log, loss_column="BPB").loss.values.tolist() == [1.5, 1.25]
