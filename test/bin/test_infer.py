@@ -112,6 +112,54 @@ def test_a_log_that_does_not_show_how_it_counts_gets_the_flag_for_check(tmp_path
     assert espsched(f"check {log} {result.out}").status == 0
 
 
+def cosine_from_0(n):
+    return 1e-5 + 9.9e-4 * (1 + math.cos(math.pi * n / 2000)) / 2
+
+
+def timm_warmup(decay):
+    """timm counts a decay from update 0, and its warm-up only covers the start of that."""
+    return lambda n: 1e-6 + (1e-3 - 1e-6) * n / 400 if n < 400 else decay(n)
+
+
+def two_warmups(n):
+    if n < 600:
+        return 5e-5 * n / 300 if n < 300 else 5e-5 + 1.5e-4 * (n - 300) / 300
+    return 2e-4 * math.sqrt(600 / n)
+
+
+FRAMEWORK_CURVES = {
+    "timm's cosine": timm_warmup(cosine_from_0),
+    "timm's cosine by epoch": lambda n: timm_warmup(cosine_from_0)(n // 100 * 100),
+    "timm's steps": timm_warmup(lambda n: 1e-3 * 0.5 ** (n // 300)),
+    "ESPnet's piecewise warm-up": two_warmups,
+    "skipped first updates": lambda n: 1e-3 * min(max(n - 3, 0) / 200, (2003 - n) / 1800),
+    "a hold, then restarts": lambda n: 1e-4 if n < 300 else falling((n - 300) % 500 * 4),
+}
+
+
+@pytest.mark.parametrize("rate", FRAMEWORK_CURVES.values(), ids=FRAMEWORK_CURVES)
+def test_curves_as_frameworks_make_them(tmp_path, rate):
+    log = logged(tmp_path, rate, form=".5e")
+    result = espsched(f"infer {log} --max-steps 2000 --steps-per-epoch 100")
+    assert result.status == 0, result
+    assert load_plan(result.out).values() == pytest.approx(list(map(rate, range(2000))), rel=1e-9)
+
+
+def test_restarts_before_the_first_row_are_counted(tmp_path):
+    log = logged(tmp_path, lambda n: falling(n % 400 * 5), range(900, 2000, 20))
+    result = espsched(f"infer {log} --max-steps 2100 --count-from 0")
+    assert result.out == (
+        "--lr 0.001 --optim-scheduler restarts --restarts-period 400 --max-steps 2100\n"
+    )
+
+
+def test_a_line_that_check_would_not_pass_does_not_exit_0(tmp_path):
+    rows = (f"{n},{falling(n) * times:.6e}\n" for n in range(100, 1500, 50) for times in (8, 1))
+    log = written(tmp_path, ["step,lr\n", *rows], "ranks.csv")
+    result = espsched(f"infer {log} --max-steps 2000")
+    assert result.status == espsched(f"check {log} {result.out} --count-from 0").status == 1
+
+
 def test_noise_is_not_dressed_up(tmp_path):
     noise = random.Random(0)
     log = logged(tmp_path, lambda n: falling(n) * noise.uniform(0.99, 1.01), range(0, 2000, 100))

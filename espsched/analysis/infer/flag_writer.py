@@ -1,19 +1,16 @@
 """A pinned model as flags."""
 
-from espsched.analysis.infer.families import CONSTANT
-from espsched.analysis.infer.model import BASE, CYCLES, Model, Part
-from espsched.utils.units import Run
+from dataclasses import asdict
+from string import ascii_lowercase
 
-_RAMP = ("warmup", "start")
+from espsched.analysis.infer.families import CONSTANT, COSINE, FREEZE
+from espsched.analysis.infer.model import BASE, WARMUP_OPTIONS, Model
+from espsched.utils.names import flag_of
+from espsched.utils.units import Run
 
 
 def run_flags(run: Run) -> dict[str, str]:
-    sizes = {
-        "--max-steps": run.max_steps,
-        "--steps-per-epoch": run.steps_per_epoch,
-        "--tokens-per-step": run.tokens_per_step,
-    }
-    return {flag: str(size) for flag, size in sizes.items() if size}
+    return {flag_of(name): str(size) for name, size in asdict(run).items() if size}
 
 
 def as_words(flags: dict[str, str]) -> list[str]:
@@ -27,7 +24,8 @@ def as_words(flags: dict[str, str]) -> list[str]:
 def implied_length(model: Model, last_update: float) -> int | None:
     """Return the run's length, if it is not known but the last part ends after the rows do."""
     values = model.values()[-1]
-    if model.run.max_steps or "total" not in values or model.parts[-1].family.alias == "cosine":
+    # The total of `cosine` is half a wave, and no end.
+    if model.run.max_steps or "total" not in values or model.parts[-1].family is COSINE:
         return None
     length = round(values["begin"] + values["total"])
     return length if length >= last_update and not values["offset"] else None
@@ -36,38 +34,36 @@ def implied_length(model: Model, last_update: float) -> int | None:
 def schedule_flags(model: Model, length_is_implied: bool = False) -> dict[str, str]:
     """Return the base, the schedule and its options."""
     aliases = [part.family.alias for part in model.parts]
-    expression, options = [], {}
-    for index, part in enumerate(model.parts):
-        alias = aliases[index]
-        label = "abcdefgh"[index] if aliases.count(alias) > 1 else alias
+    options_of = [_options(model, index) for index in range(len(aliases))]
+    if length_is_implied:
+        del options_of[-1]["total"]
+    names, flags = [], {}
+    for index, (part, alias) in enumerate(zip(model.parts, aliases, strict=True)):
+        label = ascii_lowercase[index] if aliases.count(alias) > 1 else alias
         name = alias if label == alias else f"{alias}@{label}"
-        expression.append(f"constant+{name}" if part.ramp_multiplies else name)
-        for option, text in _options(model, index, part).items():
-            if option != "total" or not (length_is_implied and index == len(aliases) - 1):
-                owner = "constant" if part.ramp_multiplies and option in _RAMP else label
-                options[f"--{owner}-{option}"] = text
-    flags = {"--lr": model.pins[BASE].text or ""}
-    if options or model.parts[0].family is not CONSTANT:
-        flags["--optim-scheduler"] = ",".join(expression)
-    return flags | options
+        names.append(f"constant+{name}" if part.warmup_multiplies else name)
+        for option, text in options_of[index].items():
+            owner = "constant" if part.warmup_multiplies and option in WARMUP_OPTIONS else label
+            flags[f"--{owner}-{option}"] = text
+    scheduler = {"--optim-scheduler": ",".join(names)} if flags or names != ["constant"] else {}
+    return {"--lr": model.pins[BASE].text} | scheduler | flags
 
 
-def _options(model: Model, index: int, part: Part) -> dict[str, str]:
-    keys = [key for key in model.options if key[0] == index and key != BASE and key in model.pins]
-    texts = {key[1]: model.pins[key].text or "" for key in keys}
-    values = model.values()[index]
+def _options(model: Model, index: int) -> dict[str, str]:
+    part, values = model.parts[index], model.values()[index]
+    family = part.family
+    # The placement of a part is written first, and its own options in the class's order.
+    names = dict.fromkeys(["length", "peak", "offset", *family.options])
+    texts = {name: model.pins[index, name].text for name in names if (index, name) in model.pins}
+    if family.points:
+        texts = {"points": ",".join(f"{texts[n]}:{texts[level]}" for n, level in family.points)}
+    if family.milestones:
+        in_order = sorted(family.milestones, key=values.__getitem__)
+        texts["milestones"] = ",".join(texts.pop(name) for name in in_order)
     if not values.get("warmup") and "rewarm" not in values:
         texts.pop("start", None)
-    if texts.get("period", "").startswith(CYCLES):
-        texts["cycles"] = texts.pop("period").removeprefix(CYCLES)
-    if part.family.points:
-        return {"points": ",".join(f"{texts[n]}:{texts[level]}" for n, level in part.family.points)}
-    if milestones := [name for name in texts if name.startswith("milestones ")]:
-        texts["milestones"] = ",".join(
-            texts.pop(name) for name in sorted(milestones, key=values.__getitem__)
-        )
-    moves = part.family is not CONSTANT or values["warmup"]
-    if part.interval > 1 and moves and part.family.options:
+    is_flat = family is FREEZE or (family is CONSTANT and not values["warmup"])
+    if part.interval > 1 and not is_flat:
         is_epoch = part.interval == model.run.steps_per_epoch
         texts["interval"] = "1ep" if is_epoch else str(part.interval)
-    return texts | dict(part.family.fixed)
+    return texts | {name: "" if x is True else str(x) for name, x in family.choices.items()}

@@ -1,226 +1,178 @@
-"""Where each family's fit begins: first guesses from the outline of the rows."""
+"""Where each family's fit begins: first guesses from the outline of the rows.
+
+A guess has a value for each option that is to be free. It need only be near enough for the fit,
+except where it places jumps, which a fit cannot move past a row.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from espsched.analysis.infer.families import Family, Values
-from espsched.analysis.infer.outline import Outline, drops_in
+from espsched.analysis.infer import cycle_guesses
+from espsched.analysis.infer.families import CONSTANT, Family, Values
+from espsched.analysis.infer.outline import Outline
+from espsched.analysis.infer.relaxed import relaxed
+from espsched.analysis.infer.warmups import warmup_guesses
+from espsched.utils.units import Run
 
-
-def guesses(family: Family, outline: Outline) -> Iterator[Values]:
-    """Yield first values for the options that are to be free."""
-    if family.alias in _WITHOUT_RAMP:
-        yield from _WITHOUT_RAMP[family.alias](family, outline)
-        return
-    for ramp in outline.warm_ups():
-        done, values = outline.after(ramp.get("warmup", 0))
-        guess = _decay if family.shape else _AFTER_RAMP[family.alias]
-        for rest in guess(family, _Fall(outline, ramp.get("warmup", 0), done, values, ramp["lr"])):
-            has_other_default = family.has("timescale") or family.has("lr-batches")
-            yield ({"warmup": 0.0} if has_other_default else {}) | ramp | rest
+_LENGTHS = (1, 1.1, 1.3, 1.7, 2.5, 4, 8, 20, 60)  # Of a decay, as multiples of what is logged.
+_POWERS = (0.5, 0.9, 2, 4)
+_DECAY_ROWS = 30  # Enough to choose among those.
+_BELOW_ZERO = -0.02  # A decay that would end below this level is the last resort.
+_PAST_LAST_ROW = 1.02  # A fit that began with a corner at the last row would get stuck there.
+_EXACT_DROP = 20  # A value of so many tolerances shows the size of the drop that led to it.
+_EDEN_EPOCHS = (4, 20)
+_TINY = 1e-9
 
 
 @dataclass(frozen=True)
-class _Fall:
+class _Decay:
     """The rows after the warm-up."""
 
     outline: Outline
     warmup: float
     done: np.ndarray
+    """For each row, the updates since the warm-up."""
     values: np.ndarray
     top: float
+    span: float
+    """The updates from the warm-up to the end of the run; NaN if that is not known."""
+
+    @property
+    def hold(self) -> float:
+        """The last update at the first value."""
+        is_same = self.values == self.values[0]
+        return float(self.done[-1 if is_same.all() else is_same.argmin() - 1])
 
     @property
     def length(self) -> float:
-        return max(float(self.done[-1]), 1.0)
-
-    @property
-    def stable(self) -> float:
-        """The last update at the first value."""
-        return float(self.done[np.flatnonzero(self.values >= self.values[0])[-1]])
-
-    @property
-    def settled(self) -> float:
         """The first update at the last value, or a little later if the rows do not level off."""
-        is_last = np.abs(self.values - self.values[-1]) <= self.values[-1] * 1e-9
-        # A fit that began with a corner at the last row would take that for a bound.
-        return max(float(self.done[is_last.argmax()]), 1.0) * (1.02 if is_last.sum() == 1 else 1)
+        is_last = np.isclose(self.values, self.values[-1], rtol=_TINY, atol=0)
+        first = max(float(self.done[is_last.argmax()]), 1.0)
+        return first if is_last.sum() > 1 else first * _PAST_LAST_ROW
 
     @property
-    def kept(self) -> float:
-        """The share of the top that is left at the end."""
-        return float(np.clip(self.values[-1] / self.top, 1e-12, 1 - 1e-9))
+    def last_level(self) -> float:
+        return float(np.clip(self.values[-1] / self.top, _TINY, 1 - _TINY))
 
 
-def _decay(family: Family, fall: _Fall) -> Iterator[Values]:
-    """Try ends near and far; for each, the best two levels follow by least squares."""
-    assert family.shape
-    lengths = [fall.settled * times for times in (0.9, 1, 1.1, 1.3, 1.7, 2.5, 4, 8, 20, 60)]
-    lengths += [fall.outline.span - fall.warmup] if fall.outline.span > fall.warmup else []
-    later = fall.done[fall.done > fall.stable]
-    holds = (
-        [fall.stable, (fall.stable + later[0]) / 2] if family.has("decay") and len(later) else [0]
-    )
-    rows = slice(None, None, len(fall.done) // 30 + 1)
-    done, values = fall.done[rows], fall.values[rows]
+def guesses(family: Family, outline: Outline, run: Run) -> Iterator[Values]:
+    if family.alias in cycle_guesses.GUESSES:
+        yield from cycle_guesses.GUESSES[family.alias](family, outline, run)
+        return
+    n, values = outline.observed.updates, outline.observed.values
+    # Rows that only rise are a warm-up for these two. For the others they are a decay upwards.
+    has_warmup = len(outline.falls) or family.alias in (CONSTANT.alias, "noam")
+    for warmup in warmup_guesses(outline) if has_warmup else [{"lr": values[0]}]:
+        end = warmup.get("warmup", 0) - warmup.get("offset", 0)
+        first = min(int(np.searchsorted(n, end)), len(n) - 1)
+        done, span = np.maximum(n[first:] - end, 0), (run.max_steps or math.nan) - end
+        decay = _Decay(outline, warmup.get("warmup", 0), done, values[first:], warmup["lr"], span)
+        for rest in _AFTER_WARMUP.get(family.alias, _to_an_end)(family, decay) if decay.top else ():
+            guess = warmup | rest
+            yield {name: x for name, x in guess.items() if name == "lr" or name in family.options}
+
+
+def _to_an_end(family: Family, decay: _Decay) -> Iterator[Values]:
+    """For a fall from one level to another: try ends near and far, and yield the best."""
+    lengths = [decay.length * times for times in _LENGTHS]
+    lengths += [decay.span] if decay.span > 0 else []
+    holds = [0.0]
+    if "decay" in family.options and len(later := decay.done[decay.done > decay.hold]):
+        holds = [decay.hold, (decay.hold + later[0]) / 2]
+    rows = slice(None, None, len(decay.done) // _DECAY_ROWS + 1)
+    done, values = decay.done[rows], decay.values[rows]
     tried = []
-    for length in lengths:
-        for hold in (hold for hold in holds if hold < length):
-            for power in (0.5, 0.9, 2, 4) if family.has("power") else (1,):
-                shape = family.shape((done - hold) / (length - hold), {"power": power})
-                centred = shape - shape.mean()
-                height = float(centred @ values / (centred @ centred or 1))
-                end = float(values.mean() - height * shape.mean())
-                error = float(((end + height * shape - values) ** 2).sum())
-                if end + height > 0:
-                    guess = {"lr": end + height, "total": fall.warmup + length, "power": power}
-                    guess |= {"end": end / (end + height), "decay": length - hold}
-                    tried.append((error + (end < -0.02 * fall.top) * fall.top**2, guess))
+    for length, hold, power in product(
+        lengths, holds, _POWERS if "power" in family.options else [1]
+    ):
+        if hold >= length:
+            continue
+        options = {"total": length, "decay": length - hold, "power": power}
+        shape = relaxed(family.alias, family.keywords(options), Run(), None, 1.0).scales(done)
+        # The two levels follow by linear regression on that fall from 1 to 0.
+        centred = shape - shape.mean()
+        height = float(centred @ values / (centred @ centred or 1))
+        end = float(values.mean() - height * shape.mean())
+        if (top := end + height) > 0:
+            error = float(((end + height * shape - values) ** 2).sum())
+            guess = options | {"lr": top, "end": end / top, "total": decay.warmup + length}
+            tried.append((end / top < _BELOW_ZERO, error, guess))
     if tried:
-        best = min(tried, key=lambda pair: pair[0])[1]
-        yield {name: value for name, value in best.items() if name == "lr" or family.has(name)}
+        yield min(tried, key=lambda each: each[:2])[2]
 
 
-def _exp(family: Family, fall: _Fall) -> Iterator[Values]:
-    falling = np.flatnonzero((fall.values > fall.values[-1]) & (fall.done > fall.done[0]))
-    row = falling[len(falling) * 3 // 4] if len(falling) else -1
-    kept = float(np.clip(fall.values[row] / fall.values[0], 1e-12, 1 - 1e-9))
-    floor = fall.kept if fall.settled < fall.length else 0.0
-    yield {"gamma": kept, "every": max(fall.done[row] - fall.done[0], 1), "end": floor}
+def _exp(family: Family, decay: _Decay) -> Iterator[Values]:
+    done, values = decay.done, decay.values
+    has_floor = decay.length < done[-1] and values[-1] < values[0]
+    row = int((values <= values[-1]).argmax()) - 1 if has_floor else len(values) - 1
+    row = row * 3 // 4 or row  # The last rows may be too near 0 to have many digits.
+    if values[0] > 0 and values[row] > 0:
+        guess = {"gamma": values[row] / values[0], "every": max(done[row] - done[0], 1)}
+        yield guess | ({"end": decay.last_level} if has_floor else {})
 
 
-def _tristage(family: Family, fall: _Fall) -> Iterator[Values]:
-    yield {"hold": fall.stable, "decay": max(fall.settled - fall.stable, 1), "end": fall.kept}
+def _tristage(family: Family, decay: _Decay) -> Iterator[Values]:
+    yield {"hold": decay.hold, "decay": max(decay.length - decay.hold, 1), "end": decay.last_level}
 
 
-def _invsqrt(family: Family, fall: _Fall) -> Iterator[Values]:
-    yield {"timescale": max(fall.length / (fall.kept**-2 - 1), 1)}
+def _noam(family: Family, decay: _Decay) -> Iterator[Values]:
+    yield {"warmup": decay.warmup + 1}
 
 
-def _eden(family: Family, fall: _Fall) -> Iterator[Values]:
-    batches = max((fall.length + fall.warmup) / math.sqrt(fall.kept**-4 - 1), 1)
-    if not family.has("lr-epochs"):
-        yield {"lr-batches": batches}
+def _invsqrt(family: Family, decay: _Decay) -> Iterator[Values]:
+    timescale = decay.length / (decay.last_level**-2 - 1)
+    yield {"warmup": decay.warmup, "timescale": max(timescale, 1)}
+
+
+def _eden(family: Family, decay: _Decay) -> Iterator[Values]:
+    batches = (decay.warmup + decay.length) / math.sqrt(decay.last_level**-4 - 1)
+    guess = {"warmup": decay.warmup, "lr-batches": max(batches, 1)}
+    if "lr-epochs" in family.required:  # The epochs then make a part of the fall.
+        yield from (guess | {"lr-batches": 1.5 * batches, "lr-epochs": n} for n in _EDEN_EPOCHS)
     else:
-        yield from ({"lr-batches": 1.5 * batches, "lr-epochs": epochs} for epochs in (4, 20))
+        yield guess
 
 
-def _restarts(family: Family, fall: _Fall) -> Iterator[Values]:
-    outline = fall.outline
-    n, rebounds = outline.target.updates - fall.warmup, outline.rebounds
-    if not len(rebounds):
+def _step(family: Family, decay: _Decay) -> Iterator[Values]:
+    observed, values = decay.outline.observed, decay.values
+    first = len(observed) - len(values)
+    rows = np.flatnonzero(decay.outline.changes[first:])
+    exact = rows[values[rows + 1] > _EXACT_DROP * observed.tolerances[first + rows + 1]]
+    rows = exact if len(exact) else rows
+    if not len(rows) or min(values[rows].min(), values[rows + 1].min()) <= 0:
         return
-    before, after = n[rebounds], n[rebounds + 1]
-    end = float(fall.values.min() / fall.top)
-    tops = outline.target.values[rebounds + 1] / fall.top
-    gamma = float(np.clip(tops[-1] ** (1 / len(tops)), 0.01, 1))
-    again = {}
-    if family.has("rewarm"):
-        rise = int((np.append(outline.changes[rebounds[0] :], -1) <= 0).argmax())
-        if rise < 2:
-            return
-        # The lowest row ends a cycle, or begins the next.
-        before, after = n[rebounds - 1], n[rebounds + 1]
-        again = {"rewarm": n[rebounds[0] + rise] - n[rebounds[0]]}
-        highest = outline.target.values[rebounds[0] + rise] / fall.top
-        gamma = float(np.clip(highest, 0.01, 1))
-    for mult in (1, 2, 1.5, 3, 4, 1.2, 1.1, 1.25, 2.5)[
-        : 1 if len(rebounds) > 200 else 1 + len(rebounds) ** 2
-    ]:
-        cycles = np.cumsum(mult ** np.arange(len(rebounds), dtype=float))
-        # The restarts lie between rows; the warm-up is known to within a row or so.
-        low, high = (before / cycles).max(), (after / cycles).min()
-        if high > 0 and low <= 1.03 * high:
-            for period in dict.fromkeys(
-                [high * (1 - 1e-9), (low + high) / 2, 0.98 * high][:: -1 if again else 1]
-            ):
-                yield {"period": period, "mult": mult, "gamma": gamma, "end": end} | again
-
-
-def _step(family: Family, fall: _Fall) -> Iterator[Values]:
-    outline = fall.outline
-    drops = np.flatnonzero(outline.changes < 0)
-    n, values = outline.target.updates - fall.warmup, outline.target.values
-    drops = (
-        drops[values[drops + 1] > 20 * outline.target.tolerances[drops + 1]]
-        if len(drops) > 3
-        else drops
+    # Between two rows there may be several drops; the smallest change is taken for one.
+    changes = np.log(values[rows + 1] / values[rows])
+    counts = np.cumsum(np.rint(np.abs(changes) / np.abs(changes).min()))
+    gamma, before, after = (
+        math.exp(changes.sum() / counts[-1]),
+        decay.done[rows],
+        decay.done[rows + 1],
     )
-    if not len(drops) or values[drops + 1].min() <= 0:
-        return
-    factors = np.log(values[drops + 1] / values[drops])
-    counts = np.cumsum(np.maximum(1, np.rint(factors / factors.max())))
-    low, high = (n[drops] / counts).max(), (n[drops + 1] / counts).min()
-    gamma = math.exp(factors.sum() / counts[-1])
-    if fall.warmup and len(drops) > 1:  # The drops may tell the warm-up better than the ramp does.
-        every = round((n[drops[-1] + 1] - n[drops[0] + 1]) / (counts[-1] - counts[0]))
-        warmup = fall.warmup + (n[drops + 1] - counts * every).min()
-        if every and abs(warmup - fall.warmup) < 0.1 * fall.warmup:
+    if decay.warmup and len(rows) > 1:  # The drops may tell the warm-up better than its own rows.
+        every = round((after[-1] - after[0]) / (counts[-1] - counts[0]))
+        if every and (warmup := decay.warmup + (after - counts * every).min()) > 0:
             yield {"gamma": gamma, "every": every, "warmup": warmup}
-    if high > 0 and low <= 1.03 * high:
-        for every in dict.fromkeys([math.floor(high + 1e-6), (low + high) / 2, round(high)]):
-            yield {"gamma": gamma, "every": max(every, 1)}
+    for every in cycle_guesses.periods_between(before, after, counts):
+        yield {"gamma": gamma, "every": max(every, 1)}
 
 
-def _multistep(family: Family, fall: _Fall) -> Iterator[Values]:
-    values = fall.outline.target.values
-    drops = drops_in(fall.outline)
-    gamma = max(values[-1] / fall.top, 1e-12) ** (1 / len(drops))
-    yield {"gamma": gamma} | {f"milestones {index}": place for index, place in enumerate(drops)}
+def _multistep(family: Family, decay: _Decay) -> Iterator[Values]:
+    gamma = decay.last_level ** (1 / len(family.milestones))
+    yield {"gamma": gamma, **dict(zip(family.milestones, decay.outline.drops, strict=True))}
 
 
-def _noam(family: Family, outline: Outline) -> Iterator[Values]:
-    for ramp in outline.warm_ups():
-        yield {"lr": ramp["lr"], "warmup": ramp.get("warmup", 0) + 1}
-
-
-def _cycle_length(outline: Outline) -> float:
-    lows = outline.target.updates[outline.rebounds]
-    return float(lows[-1] / len(lows)) if len(lows) else float(outline.target.updates[-1] + 1)
-
-
-def _cyclic(family: Family, outline: Outline) -> Iterator[Values]:
-    n, values, peak = outline.target.updates, outline.target.values, outline.peak_row
-    if peak:
-        up, floor = max(n[peak], 1), values.min() / outline.top
-        guess = {"lr": outline.top, "floor": floor, "step-size-up": up}
-        guess |= {"gamma": 0.8 ** (1 / n[-1])} if family.has("gamma") else {}
-        for down in (max(_cycle_length(outline) - up, 1), up):
-            yield guess | {"step-size-down": down}
-
-
-def _cosine(family: Family, outline: Outline) -> Iterator[Values]:
-    n, rebounds = outline.target.updates, outline.rebounds
-    warmup = n[outline.peak_row] if outline.peak_row else 0.0
-    if len(rebounds):
-        total = (n[rebounds[-1]] - warmup) / (2 * len(rebounds) - 1)
-    else:
-        kept = np.clip(outline.target.values[-1] / outline.top, 0, 1 - 1e-9)
-        total = (n[-1] - warmup) * math.pi / math.acos(2 * kept - 1)
-    if len(rebounds) or outline.peak_row:
-        yield {"lr": outline.top, "warmup": warmup, "total": max(total, 1)}
-
-
-def _onecycle(family: Family, outline: Outline) -> Iterator[Values]:
-    n, values, peak = outline.target.updates, outline.target.values, outline.peak_row
-    if peak:
-        first = max(values[0], outline.top * 1e-3)
-        total = outline.span if outline.span > n[peak] + 1 else n[-1] + 2
-        guess = {"lr": outline.top, "total": total, "pct-start": (n[peak] + 1) / total}
-        yield guess | {"div-factor": outline.top / first, "final-div-factor": 10}
-
-
-_AFTER_RAMP = {
-    "constant": lambda family, fall: iter([{}]),
+_AFTER_WARMUP: dict[str, Callable[[Family, _Decay], Iterator[Values]]] = {
+    "constant": lambda family, decay: iter([{}]),
     "exp": _exp,
     "tristage": _tristage,
+    "noam": _noam,
     "invsqrt": _invsqrt,
     "eden": _eden,
-    "restarts": _restarts,
     "step": _step,
     "multistep": _multistep,
 }
-_WITHOUT_RAMP = {"noam": _noam, "cyclic": _cyclic, "cosine": _cosine, "onecycle": _onecycle}

@@ -1,30 +1,48 @@
 """Search the families, and then sequences of them, for the simplest plan that fits some rows."""
 
 import math
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from espsched.analysis.infer import flag_writer, pieces, sequences
-from espsched.analysis.infer.families import CONSTANT
-from espsched.analysis.infer.fitting import Fit, Fitter, limited_effort
+from espsched.analysis.infer import flag_writer
+from espsched.analysis.infer.budget import budget
+from espsched.analysis.infer.cost import cost_of, flag_cost, is_round, overfits
+from espsched.analysis.infer.families import CONSTANT, Family
+from espsched.analysis.infer.fitting import Fit, Fitter
 from espsched.analysis.infer.model import BASE, Key, Model, Part, Pin
+from espsched.analysis.infer.observations import SMALLEST_TOLERANCE, Observations
 from espsched.analysis.infer.outline import Outline, likely_families, likely_intervals
-from espsched.analysis.infer.rounding import cost_of, is_plain, simplest
-from espsched.analysis.infer.single import fit_part, with_a_ramp_on_top
-from espsched.analysis.infer.target import Target
+from espsched.analysis.infer.polyline import polyline_through
+from espsched.analysis.infer.rounding import simplest
+from espsched.analysis.infer.sequences import overlaid_warmups, sequence_through
+from espsched.analysis.infer.single import fit_part
 from espsched.analysis.rows import Rows
 from espsched.logs.places import Spread
 from espsched.options.load import load_plan
 from espsched.plan import Plan
-from espsched.utils.errors import ConfigError
+from espsched.utils.errors import ConfigError, without_warnings
 from espsched.utils.units import Run
 
-_FAMILY_EFFORT = 1200
-_ROUNDING_EFFORT = 3000
-_LEAST_COST = 1.0  # A line has a base at least.
+_CURVES_PER_FAMILY = 1200
+_CYCLES_FACTOR = 3  # Cycles have more guesses, and each is fitted in several steps.
+_SEGMENTED_ROWS = 400  # Of a longer log, about so many are split into parts.
+_MULTIPLIED_BY_WARMUP = ("linear", "cosdecay", "poly", "exp", "step")
+
+_PREFERRED_BONUS = 2.0
+_BY_EPOCH_BONUS = 1.1  # Just over the cost of the flag for stairs.
+
+_MOST_BASE_FACTOR = 1000  # Of the highest row.
+_MOST_CORRECTIONS = 6  # Times that a model is refitted, after its real plan has missed rows.
+_MOST_MISSED_ROWS = 20
+_TIGHTENING, _MOST_TIGHTENING = 0.8, 0.1  # Shares of its error, and of its tolerance.
+
+# A later fit is more complicated. To count as closer, it may have this share of the error at most.
+_CLOSER_SINGLE, _CLOSER_SEQUENCE = 0.4, 0.01
+_CLOSEST_TRIED = 3
+_ADDED_ERRORS = (0.7, 2)  # What rounding may add to the closest fit, in root mean square errors.
 
 
 @dataclass(frozen=True)
@@ -43,209 +61,191 @@ class Search:
 
     rows: Rows
     run: Run
-    handicap: float = 0.0
-    """What this reading costs, where a flag costs 1."""
+    reading_cost: float = 0.0
     preferred_alias: str | None = None
     preferred: Mapping[Key, Pin | None] = field(default_factory=dict)
     """The values that are kept where the rows allow it."""
-    closest: list[Fit] = field(default_factory=list)
-    """The fits that came ever closer."""
-    best: Found | None = None
 
     def __post_init__(self) -> None:
-        self.target = Target.of(self.rows)
-        values = self.target.values
+        observed = Observations.of(self.rows)
         # After its last update, a schedule of cycles may begin another or stay where it is.
-        if self.target.updates[-1] == self.run.max_steps and len(Outline(self.target, 0).rebounds):
-            self.target = self.target[: len(values) - 1]
-        self.fitter = Fitter(self.target)
-        is_mean = self.target.reaches is not None
-        self.unshifted = Fitter(Target.of(self.rows, shift=0)) if is_mean else None
-        self.outline = Outline(self.target, self.run.max_steps or math.nan)
-        self.intervals = likely_intervals(self.outline, self.run.steps_per_epoch)
+        if observed.updates[-1] == self.run.max_steps and len(Outline(observed).troughs):
+            observed = observed[:-1]
+        self.observed, self.outline, self.fitter = observed, Outline(observed), Fitter(observed)
+        epoch, strides = self.run.steps_per_epoch or 1, np.diff(observed.updates)
+        self.has_row_per_epoch = epoch > 1 and set(strides.tolist()) == {epoch}
+        self.best: Found | None = None
+        self.cost_to_beat = math.inf
+        self._ever_closer: list[Fit] = []
+        self._intervals = likely_intervals(self.outline, self.run.steps_per_epoch)
 
-    def singles(self, best: Found | None) -> Found | None:
-        return self._best_of(self._parts(multiplied=False), best)
+    def try_singles(self) -> None:
+        # Without a warm-up to round off, drops need no stairs.
+        self._try_parts(
+            Part(family, interval)
+            for interval in self._intervals
+            for family in self._families(interval)
+            if interval == 1 or self.outline.peak_row or family.alias not in ("step", "multistep")
+        )
 
-    def products(self, best: Found | None) -> Found | None:
-        return self._best_of(self._parts(multiplied=True), best)
+    def try_products(self) -> None:
+        """Many frameworks multiply a decay that begins at update 0 by the warm-up."""
+        if self.outline.peak_row or self.observed.updates[0]:
+            self._try_parts(
+                Part(family, interval, warmup_multiplies=True)
+                for interval in self._intervals
+                for family in self._families(interval)
+                if family.alias in _MULTIPLIED_BY_WARMUP
+            )
 
-    def _parts(self, multiplied: bool) -> Iterator[Part]:
-        families = likely_families(self.outline, (self.run.steps_per_epoch or 1) > 1)
-        for interval in self.intervals:
-            if not multiplied:
-                drops = ("step", "multistep")
-                yield from (
-                    Part(f, interval) for f in families if interval == 1 or f.alias not in drops
-                )
-            elif self.outline.peak_row or self.target.updates[0]:
-                yield from with_a_ramp_on_top(families, interval)
+    def _families(self, interval: int) -> list[Family]:
+        stairs = self.observed.one_per_stair(interval, smooth_rows=self.outline.peak_row)
+        return likely_families(Outline(stairs), knows_epoch=(self.run.steps_per_epoch or 1) > 1)
 
-    def _best_of(self, parts: Iterator[Part], best: Found | None) -> Found | None:
+    def try_sequences(self) -> None:
+        # A line with odd numbers may have the wrong family, but it will have the right stairs.
+        for interval in [self.best.model.parts[0].interval] if self.best else self._intervals[:2]:
+            for model in filter(None, self._compositions(interval)):
+                borders = [n for rows in model.handovers.values() for n in rows]
+                self.fitter.add(self.observed.rows_around(borders))
+                found = self.fitter.fit(model)
+                if found.passes:
+                    self._round_and_keep(found.model)
+                if not overfits(model, self.observed[::2]):
+                    self._keep_if_closer(found, _CLOSER_SEQUENCE)
+                if self.best and is_round(self.best.model) and len(model.parts) > 1:
+                    return
+            if self.best and is_round(self.best.model):
+                return
+
+    def _compositions(self, interval: int) -> Iterator[Model | None]:
+        # The warm-up has the same stairs as the rest, or none.
+        for warmup_interval in dict.fromkeys(
+            [interval, 1] if self.outline.peak_row else [interval]
+        ):
+            smooth_rows = self.outline.peak_row if warmup_interval < interval else 0
+            stairs = self.observed.one_per_stair(interval, smooth_rows)
+            sample = stairs[stairs.sample_rows(_SEGMENTED_ROWS)]
+            yield from overlaid_warmups(sample, self.run, (warmup_interval, interval))
+            if interval == 1:
+                yield polyline_through(sample, self.run)
+            yield sequence_through(sample, self.run, (warmup_interval, interval))
+
+    def _try_parts(self, parts: Iterable[Part]) -> None:
         for part in parts:
-            model = Model((part,), self.run)
-            if best and self._cost(model) + _LEAST_COST >= best.cost:
+            if self._cost(Model((part,), self.run)) + flag_cost(0) >= self.cost_to_beat:
                 continue
-            found = None
-            with limited_effort(_FAMILY_EFFORT * min(1 + len(self.outline.rebounds) // 2, 5)):
-                found = fit_part(part, self._outline_for(part), self.fitter, self.run)
-            if found and found.passes:
-                best = self._better(best, found.model)
+            outline, found = self.outline, None
+            if not part.warmup_multiplies:
+                outline = Outline(self.observed.one_per_stair(part.interval))
+            with budget(_CURVES_PER_FAMILY * (_CYCLES_FACTOR if len(outline.troughs) else 1)):
+                found = fit_part(part, outline, self.fitter, self.run)
             if found:
-                self._keep_if_closer(found, 0.4)
-        return best
-
-    def _outline_for(self, part: Part) -> Outline:
-        if part.interval == 1 or part.ramp_multiplies:
-            return self.outline
-        return replace(self.outline, target=_by_stairs(self.target, part.interval, 0))
-
-    def sequences(self, best: Found | None) -> Found | None:
-        for interval in self.intervals[:2]:
-            for ramp_interval in dict.fromkeys([interval, 1]):
-                smooth_rows = self.outline.peak_row if ramp_interval < interval else 0
-                if ramp_interval < interval and not smooth_rows:
-                    continue
-                target = _by_stairs(self.target, interval, smooth_rows)
-                if interval > 1 and len(target) < 6:
-                    continue
-                target = target[target.telling_rows(400)]
-                best = self._sequences_of(target, (ramp_interval, interval), best)
-                if best and is_plain(best.model):
-                    return best
-        return best
-
-    def _sequences_of(
-        self, target: Target, intervals: tuple[int, int], best: Found | None
-    ) -> Found | None:
-        for model in self._composed(target, intervals):
-            if best and is_plain(best.model) and len(model.parts) >= len(best.model.parts) > 1:
-                continue
-            found = self.fitter.fit(model)
-            if found.passes:
-                best = self._better(best, found.model)
-            if 3 * len(model.free) <= len(self.target):
-                self._keep_if_closer(found, 0.01)
-        return best
-
-    def _composed(self, target: Target, intervals: tuple[int, int]) -> Iterator[Model]:
-        if intervals == (1, 1):
-            lines = pieces.pieces_of(target, straight_only=True)
-            # A line through two rows is no evidence of one.
-            if lines and sum(line.rows <= 2 for line in lines[1:]) <= 1:
-                yield sequences.as_piecewise(lines, self.run)
-            yield from sequences.from_rebounds(target, self.run)
-        if shapes := pieces.pieces_of(target, straight_only=False):
-            yield from sequences.as_sequences(shapes, self.run, intervals)
+                self._keep_if_closer(found, _CLOSER_SINGLE)
+            if found and found.passes:
+                self._round_and_keep(found.model)
 
     def _keep_if_closer(self, found: Fit, share: float) -> None:
-        """A later fit is a more complicated one, and must have this share of the error at most."""
-        if found.error < share * (self.closest[-1].error if self.closest else math.inf):
-            self.closest.append(found)
+        if found.error < share * (self._ever_closer[-1].error if self._ever_closer else math.inf):
+            self._ever_closer.append(found)
 
     def _cost(self, model: Model) -> float:
         is_preferred = [part.family.alias for part in model.parts] == [self.preferred_alias]
-        by_epoch = self.run.steps_per_epoch or 0
         # Where each epoch has one row, a value that is set once an epoch is the plain case.
-        has_plain_stairs = by_epoch > 1 and model.parts[-1].interval == by_epoch
-        has_plain_stairs &= len(self.target) > 1 and bool(
-            (np.diff(self.target.updates) == by_epoch).all()
+        is_by_epoch = (
+            self.has_row_per_epoch and model.parts[-1].interval == self.run.steps_per_epoch
         )
-        return cost_of(model) + self.handicap - 2 * is_preferred - 1.1 * has_plain_stairs
+        bonus = _PREFERRED_BONUS * is_preferred + _BY_EPOCH_BONUS * is_by_epoch
+        return cost_of(model) + self.reading_cost - bonus
 
-    def _better(self, best: Found | None, model: Model) -> Found | None:
-        """Round a model that passes, and keep it if the real schedulers then pass too."""
+    def _round_and_keep(self, model: Model) -> None:
+        """Round a model that passes. Keep it if it is the simplest, and its real plan passes."""
         fitter = self.fitter
-        # Means that fit without any shift tell more about the numbers.
-        if self.unshifted and (exact := self.unshifted.fit(model)).passes:
-            fitter, model = self.unshifted, exact.model
-        for _ in range(6):
-            preferred = self.preferred if len(model.parts) == 1 else {}
-            pinned = simplest(model, fitter, preferred)
-            if not pinned or (best and self._cost(pinned) >= best.cost) or self.overfits(pinned):
-                break
-            found = self._built(pinned)
-            if not found:
-                break
-            value = found.plan.curve("lr").value
-            missed = np.concatenate(list(self.rows.misses_in_chunks(value)))
+        if self.observed.are_means:  # If they fit without any shift, they tell more of the numbers.
+            unshifted = Fitter(Observations.of(self.rows, means_may_shift=False))
+            if (exact := unshifted.fit(model)).passes:
+                fitter, model = unshifted, exact.model
+        preferred = self.preferred if len(model.parts) == 1 else {}
+        cost_to_beat = self.cost_to_beat - self._cost(model) + cost_of(model)
+        for _ in range(_MOST_CORRECTIONS):
+            pinned = simplest(model, fitter, preferred, cost_to_beat)
+            if not pinned or overfits(pinned, self.observed) or self._is_far_fetched(pinned):
+                return
+            if not (found := self._built(pinned)):
+                return
+            missed = np.concatenate(list(self.rows.misses_in_chunks(found.plan.curve("lr").value)))
             if not len(missed):
-                self.best = found
-                return found
-            fitter = self.fitter
-            self._add_missed_rows(missed[:: len(missed) // 20 + 1], pinned)
+                self.best, self.cost_to_beat = found, found.cost
+                return
+            self._tighten(missed[:: len(missed) // _MOST_MISSED_ROWS + 1], pinned)
             if not (refitted := self.fitter.fit(model)).passes:
-                break
-            model = refitted.model
-        return best
+                return
+            fitter, model = self.fitter, refitted.model
 
-    def _add_missed_rows(self, missed: np.ndarray, model: Model) -> None:
-        places = self.rows.places
+    def _is_far_fetched(self, model: Model) -> bool:
+        """Far out in its tail, a family can mimic another curve, with a base that nobody used."""
+        base = model.values()[0]["lr"]
+        return bool(len(self.outline.falls)) and base > _MOST_BASE_FACTOR * self.outline.top
+
+    def _tighten(self, missed: np.ndarray, model: Model) -> None:
+        """Make the fit heed rows that the real plan missed: it tested them loosely, or never."""
+        places, observed = self.rows.places, self.observed
         middles = (places.first[missed] + places.last[missed]) / 2
-        rows = np.minimum(np.searchsorted(self.target.updates, middles), len(self.target) - 1)
+        rows = np.minimum(np.searchsorted(observed.updates, middles), len(observed) - 1)
         if places.spread is Spread.POINT:
-            self.target.tolerances[rows] = np.maximum(self.rows.bounds[missed], 1e-300)
+            observed.tolerances[rows] = np.maximum(self.rows.bounds[missed], SMALLEST_TOLERANCE)
         else:  # What a range of updates allows was only estimated.
-            self.target.tolerances[rows] *= np.clip(0.8 * self.target[rows].misfits(model), 0.1, 1)
+            shares = _TIGHTENING * observed[rows].misfits(model)
+            observed.tolerances[rows] *= np.clip(shares, _MOST_TIGHTENING, 1)
         self.fitter.add(rows)
-
-    def overfits(self, model: Model) -> bool:
-        """Enough numbers pass through any rows, and then say nothing about the run."""
-        numbers, rows = len(model.pins), len(self.target)
-        if len(model.parts) > 1 or model.parts[0].family.points:
-            return 3 * numbers > 2 * rows
-        return numbers >= max(rows, 2) and not (is_plain(model) and numbers == rows)
 
     def _built(self, model: Model) -> Found | None:
         length = flag_writer.implied_length(model, self.rows.places.first[-1])
         flags = flag_writer.schedule_flags(model, length_is_implied=length is not None)
         run = replace(self.run, max_steps=length or self.run.max_steps)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                plan = load_plan(flag_writer.as_words(flags | flag_writer.run_flags(run)))
-        except ConfigError:  # The options pass through the rows, but make no valid schedule.
+            plan = load_plan(flag_writer.as_words(flags | flag_writer.run_flags(run)))
+        except ConfigError:  # The options pass through the rows, but make no valid plan.
             return None
         return Found(model, plan, flags, self, self._cost(model))
 
-    def nearest(self) -> Found | None:
+    def closest(self) -> Found | None:
         """Return the plan that came closest, rounded as far as that makes it little worse."""
-        mean = float(np.abs(self.target.values).mean()) or 1.0
-        flat = Model((Part(CONSTANT),), self.run, {BASE: mean})
-        for model in [*(found.model for found in reversed(self.closest[-3:])), flat]:
-            errors = np.abs(self.target.errors(model))
-            for leeway in (0.7, 2) if np.isfinite(errors).all() else ():
-                loose = self.target.tolerances + errors + leeway * np.sqrt(np.mean(errors**2))
-                pinned = None
-                with limited_effort(_ROUNDING_EFFORT):
-                    pinned = simplest(model, Fitter(replace(self.target, tolerances=loose)), {})
+        observed = self.observed
+        flat = Model((Part(CONSTANT),), self.run, {BASE: float(np.abs(observed.values).mean())})
+        for model in [*(found.model for found in self._ever_closer[::-1][:_CLOSEST_TRIED]), flat]:
+            errors = np.abs(observed.errors(model))
+            for added in _ADDED_ERRORS if np.isfinite(errors).all() else ():
+                loose = observed.tolerances + errors + added * np.sqrt(np.mean(errors**2))
+                pinned = simplest(model, Fitter(replace(observed, tolerances=loose)), {})
                 if pinned and (found := self._built(pinned)):
                     return found
         return None
 
 
-def _by_stairs(target: Target, interval: int, smooth_rows: int) -> Target:
-    """Return one row for each stair, at the update that set its value."""
-    if interval == 1:
-        return target
-    updates = (target.updates + 0.5) // interval * interval
-    updates[:smooth_rows] = target.updates[:smooth_rows]
-    is_new = np.append(True, updates[1:] > np.maximum.accumulate(updates)[:-1])
-    return Target(updates, target.values, target.tolerances)[is_new]
+@contextmanager
+def trying_out() -> Iterator[None]:
+    """Most of the curves that are tried are wrong, and neither we nor numpy should warn of that."""
+    with without_warnings(), np.errstate(all="ignore"):
+        yield
 
 
-def simplest_plan(searches: Sequence[Search], effort: int) -> Found | None:
-    """Return the simplest plan under any of the readings. Each stage runs only if it has to."""
+@trying_out()
+def simplest_plan(searches: Sequence[Search], curves: int) -> Found | None:
+    """Return the simplest plan under any of the readings, trying so many curves at most."""
     best = None
-    with limited_effort(effort):
-        for stage in (Search.singles, Search.products, Search.sequences):
+    with budget(curves):
+        for stage in (Search.try_singles, Search.try_products, Search.try_sequences):
             for search in searches:
-                # A stage that finds nothing leaves effort for the next.
-                with limited_effort(effort if stage is Search.sequences else effort // 3):
-                    best = stage(search, best)
-                if best and is_plain(best.model) and stage is not Search.singles:
+                search.cost_to_beat = best.cost if best else math.inf
+                # A stage that finds nothing leaves some of the budget for the next.
+                with budget(curves if stage is Search.try_sequences else curves // 3):
+                    stage(search)
+                if search.best and (not best or search.best.cost < best.cost):
+                    best = search.best
+                # Singles are cheap, and all readings get to try them.
+                if best and is_round(best.model) and stage is not Search.try_singles:
                     break
-            if best and is_plain(best.model):
+            if best and is_round(best.model):
                 break
-    found = [search.best for search in searches if search.best]
-    return min(found, key=lambda each: each.cost, default=None)
+    return best
