@@ -80,8 +80,6 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
         vars(self).update(state, _group_list=None, _was_shared=False)
         self._hooks = OptimizerHooks.of(unwrapped(self.optimizer))  # A copy of it has none.
         self._hooks.serve(self)
-        if hasattr(self.step, "watch"):  # An adapter's step waits for updates, through a hook too.
-            self.step.watch(self.optimizer)
 
     def __del__(self) -> None:
         with suppress(Exception):

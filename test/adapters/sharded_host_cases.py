@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
 import torch
 import torch.distributed as dist
 from plans import refused
@@ -188,6 +189,19 @@ def accelerate_trains_several_optimizers_and_resumes(kind):
     job = {"kind": kind, "flags": flags, "updates": 2, "config": {"gradient_clipping": 0.5}}
     under_accelerate(**job, save=f"{kind}-state")
     assert_same(under_accelerate(**job, load=f"{kind}-state"), by_hand("AdamW", CLIPPED))
+
+
+@case()
+def accelerate_without_the_adapter_steps_once_for_each_process_and_that_warns():
+    with accelerate_for("ddp"):
+        accelerator, model = accelerate.Accelerator(), plain_model()
+        optimizer = espsched.build_optimizer(model, SGD)
+        scheduler = espsched.build_scheduler(optimizer, SGD)
+        optimizer, scheduler = accelerator.prepare(optimizer, scheduler)
+        with pytest.warns(espsched.ScheduleWarning, match="called 2 times.*each process"):
+            for _ in range(UPDATES):
+                optimizer.step()
+                scheduler.step()
 
 
 @case()

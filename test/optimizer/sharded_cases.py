@@ -198,6 +198,17 @@ def zero_trains_several_optimizers_and_resumes(stage):
     assert_same(run(second, 2), expected)
 
 
+@case(2, 3)
+def zero_steps_each_of_many_groups_and_that_is_one_update(stage):
+    """A warning that the scheduler is stepped too seldom would be an error here."""
+    model = nn.Sequential(*plain_model(), *(nn.Linear(2, 2) for _ in range(4)))
+    optimizer = torch.optim.SGD([{"params": [each]} for each in model.parameters()], lr=0.1)
+    scheduler = espsched.build_scheduler(optimizer, RUN)
+    parts = {"model": model, "optimizer": optimizer, "lr_scheduler": scheduler}
+    run(deepspeed.initialize(**parts, config=zero_config(stage))[0])
+    assert scheduler.last_epoch == UPDATES
+
+
 @case(1, 2, 3, "init")
 def zero_refuses_clipping_and_muon_before_any_update(stage):
     def rebuilt(optimizer):

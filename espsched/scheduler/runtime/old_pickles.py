@@ -42,6 +42,8 @@ def migrated(old: dict[str, Any]) -> dict[str, Any]:
     resolved.plan_flags = sizes
     values = ScheduledValues(resolved)
     values.unscheduled, values.blend = old["_overrides"], old["_blend"]
+    if "step" in old:  # An adapter's, which that release pickled without its optimizer.
+        old["step"].watch(optimizer)
     same = {"schedulers", "step", "_n", "_in_sequential", "_check_position"}
     kept = {name: old[name] for name in same & old.keys()}
     return kept | {
