@@ -133,6 +133,7 @@ FRAMEWORK_CURVES = {
     "timm's steps": timm_warmup(lambda n: 1e-3 * 0.5 ** (n // 300)),
     "ESPnet's piecewise warm-up": two_warmups,
     "skipped first updates": lambda n: 1e-3 * min(max(n - 3, 0) / 200, (2003 - n) / 1800),
+    "torch's cosine past its end": lambda n: cosine_from_0(n // 100 * 250),
     "a hold, then restarts": lambda n: 1e-4 if n < 300 else falling((n - 300) % 500 * 4),
 }
 
@@ -143,6 +144,18 @@ def test_curves_as_frameworks_make_them(tmp_path, rate):
     result = espsched(f"infer {log} --max-steps 2000 --steps-per-epoch 100")
     assert result.status == 0, result
     assert load_plan(result.out).values() == pytest.approx(list(map(rate, range(2000))), rel=1e-9)
+
+
+def test_a_few_exact_rows_within_the_warm_up_give_its_slope(tmp_path):
+    log = logged(tmp_path, lambda n: 2e-4 * n / 4527, [49, 99], ".6e")
+    result = espsched(f"infer {log} --max-steps 9000 --count-from 0")
+    assert result.status == 0 and "the rows end within the warm-up" in result.err
+    assert load_plan(result.out).values(at=[75])[0] == pytest.approx(2e-4 * 75 / 4527)
+
+
+def test_a_curve_that_only_a_far_tail_mimics_does_not_exit_0(tmp_path):
+    log = logged(tmp_path, lambda n: 1e-3 / (1 + n / 50), form=".5e")
+    assert espsched(f"infer {log} --max-steps 2000").status == 1
 
 
 def test_restarts_before_the_first_row_are_counted(tmp_path):
@@ -158,6 +171,11 @@ def test_a_line_that_check_would_not_pass_does_not_exit_0(tmp_path):
     log = written(tmp_path, ["step,lr\n", *rows], "ranks.csv")
     result = espsched(f"infer {log} --max-steps 2000")
     assert result.status == espsched(f"check {log} {result.out} --count-from 0").status == 1
+
+
+def test_a_few_round_values_are_no_piecewise(tmp_path):
+    log = logged(tmp_path, [0, 1e-3, 0, 2e-4].__getitem__, range(4))
+    assert espsched(f"infer {log}").status == 1
 
 
 def test_noise_is_not_dressed_up(tmp_path):

@@ -20,9 +20,8 @@ def caveats(found: Found) -> Iterator[str]:
     yield from _first_rows(found)
     yield from _last_rows(found)
     model, fitter, observed = found.model, found.search.fitter, found.search.observed
-    has_stairs = any(part.interval > 1 for part in model.parts)
-    if has_stairs and found.search.has_row_per_epoch and not observed.are_means:
-        yield "each epoch has one row, so the rate may as well have moved at every update."
+    if found.search.has_row_per_epoch and not observed.are_means and np.ptp(observed.values):
+        yield "each epoch has one row, which does not show whether the rate moves within an epoch."
     if names := [_name(found, key) for key in model.pins if _is_open(model, key, fitter)]:
         listed = " or ".join(dict.fromkeys(names))
         yield f"the rows also fit with {listed} off by {_NOTABLE:.0%}; the roundest is given."
@@ -41,7 +40,7 @@ def _first_rows(found: Found) -> Iterator[str]:
             f"the warm-up ended before the first row, at update {first}. Its length follows from "
             "the later rows, and its start is open."
         )
-    elif len(model.parts) == 1 and warmup > last:
+    elif len(model.parts) == 1 and warmup >= last:
         yield "the rows end within the warm-up: they show its slope, not its length or the peak."
 
 

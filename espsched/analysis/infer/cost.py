@@ -71,15 +71,15 @@ def is_round(model: Model, part: int | None = None) -> bool:
 def overfits(model: Model, observed: Observations) -> bool:
     """Enough numbers pass through any rows, and then say nothing about the run."""
     numbers, rows = len(model.pins) + len(model.free), len(observed)
+    if len(model.parts) > 1 or _is_piecewise(model):
+        return rows < _ROWS_PER_NUMBER * numbers
     # However few the rows are, no line matches by chance more digits than it has itself. The
-    # choice of each part and of each option counts as one more.
+    # choice of the family and of each option counts as one more.
     values, firsts = np.unique(np.abs(observed.values), return_index=True)
     logged_digits = np.log10(np.maximum(values / observed.tolerances[firsts] / 2, 1)).sum()
     own_digits = sum((pin.cost - flag_cost(0)) / DIGIT_COST for pin in model.pins.values())
-    if not model.free and own_digits + numbers + len(model.parts) < logged_digits:
+    if not model.free and own_digits + numbers + 1 < logged_digits:
         return False
-    if len(model.parts) > 1 or _is_piecewise(model):
-        return rows < _ROWS_PER_NUMBER * numbers
     return numbers > max(rows, 1) or (numbers == rows > 1 and not is_round(model))
 
 

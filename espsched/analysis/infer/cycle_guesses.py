@@ -15,7 +15,7 @@ _MOST_GROWING_CYCLES = 200  # With any of those mults, more would outlast every 
 _WARMUP_DOUBT = 0.03  # Jumps count from a guessed warm-up, and may be off by this share.
 _LEAST_GAMMA = 0.01
 _LAST_PEAK = 0.8  # The level to which an `exp_range` is taken to shrink.
-_LEAST_FIRST_LEVEL, _FINAL_DIV_FACTOR = 1e-3, 10  # From these, a fit finds any of `onecycle`.
+_LEAST_FIRST_LEVEL, _FINAL_DIV_FACTOR = 1e-3, 10  # Levels of `onecycle` that a fit can move.
 
 
 def periods_between(before: np.ndarray, after: np.ndarray, counts: np.ndarray) -> list[float]:
@@ -108,6 +108,8 @@ def _onecycle(family: Family, outline: Outline, run: Run) -> Iterator[Values]:
         first = max(outline.observed.values[0] / outline.top, _LEAST_FIRST_LEVEL)
         total = max(run.max_steps or 0, n[-1] + 2)
         guess = {"lr": outline.top, "total": total, "pct-start": (n[peak] + 1) / total}
+        # The default last level is so near 0 that a fit, if free to move it, would lose it.
+        yield guess | {"div-factor": 1 / first}
         yield guess | {"div-factor": 1 / first, "final-div-factor": _FINAL_DIV_FACTOR}
 
 

@@ -1,6 +1,6 @@
 """Find the next part of a sequence: the family that passes through the most rows from here on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from espsched.analysis.infer import families
 from espsched.analysis.infer.families import Family
 from espsched.analysis.infer.fitting import Fit, Fitter
-from espsched.analysis.infer.model import Model, Part
+from espsched.analysis.infer.model import BASE, Model, Part
 from espsched.analysis.infer.observations import Observations
 from espsched.analysis.infer.outline import Outline
 from espsched.analysis.infer.single import fit_part
@@ -98,6 +98,7 @@ class RemainingRows:
         sharpest = np.argsort(near - curvatures)[:_MOST_CORNERS]
         corners = sharpest[curvatures[sharpest] > _CORNER_SHARPNESS * near[sharpest]] + 1
         shorter = [int(most * share) for share in _SHORTER]
+        shorter += [min(outline.peak_row + 1, most)]  # A curved warm-up ends without a corner.
         # The lowest row may be the first of the next part's warm-up.
         return sorted({most, most - 1, *corners.tolist(), *shorter}, reverse=True)
 
@@ -138,7 +139,7 @@ class RemainingRows:
             return None
         found = fit_part(Part(family), outline, fitter, self.run)
         if found and not found.passes and found.is_valid and not self.is_first:
-            found = _begun_earlier(found, outline, fitter)
+            found = _begun_earlier(found, fitter)
         return found.model if found and found.passes else None
 
     def _may_be(self, family: Family, outline: Outline) -> bool:
@@ -156,8 +157,13 @@ class RemainingRows:
         return len(outline.falls) >= fewest
 
 
-def _begun_earlier(found: Fit, outline: Outline, fitter: Fitter) -> Fit:
+def _begun_earlier(found: Fit, fitter: Fitter) -> Fit:
     """A cosine shows where it began, which may be before its first row. Others look the same."""
-    if found.model.parts[0].family is not families.COSDECAY or outline.peak_row:
+    if found.model.parts[0].family is not families.COSDECAY or (0, "warmup") in found.model.free:
         return found
-    return fitter.fit(found.model.released((0, "offset")))
+    model, n, values = found.model, fitter.observed.updates, fitter.observed.values
+    if values[-1] > values[0] > 0:  # The first fit of a rise may have pressed its start down to 0.
+        first = values[0] / 2
+        rise = {BASE: first, (0, "end"): values[-1] / first, (0, "total"): n[-1] + n[1]}
+        return fitter.fit(replace(model, free={**rise, (0, "offset"): n[1]}))
+    return fitter.fit(model.released((0, "offset")))

@@ -12,6 +12,7 @@ from espsched.analysis.infer.model import stair_starts
 from espsched.analysis.infer.observations import Observations
 
 _MOST_MILESTONES = 12
+_FEWEST_ROWS_OF_CYCLES = 6  # Cycles have options enough to pass through any fewer.
 _FEWEST_RISES = 3  # Fewer are taken for a straight warm-up.
 _JUMP_STEEPNESS = 5  # A jump is so many times as steep as the stretches on both sides of it.
 # A warm-up that multiplies a decay by epoch dips at each stair. It is still one warm-up if it
@@ -93,6 +94,8 @@ def likely_families(outline: Outline, knows_epoch: bool) -> list[Family]:
         shows_shape = int(np.count_nonzero(outline.changes)) >= _FEWEST_RISES
         return [families.CONSTANT, families.NOAM, *[*curved, families.ONECYCLE[0]] * shows_shape]
     if len(outline.troughs):
+        if len(outline.observed) < _FEWEST_ROWS_OF_CYCLES:
+            return []
         restarts = [families.RESTARTS, families.COUNTED_RESTARTS, families.REWARMED_RESTARTS]
         return [*restarts, *families.CYCLIC, families.COSINE]
     with_drops = [families.STEP]

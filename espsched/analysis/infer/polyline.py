@@ -44,7 +44,8 @@ def polyline_through(observed: Observations, run: Run) -> Model | None:
         # A line through two rows is no evidence of one. Only the warm-up and one more may be.
         if len(lines) > _MOST_LINES or sum(len(line.updates) <= 2 for line in lines[1:]) > 1:
             return None
-    return _as_model(_points(lines, run), run)
+    points = _points(lines, run)
+    return _as_model(points, run) if len(points) > 2 else None  # Two are `constant` or `linear`.
 
 
 def _longest_line(observed: Observations) -> _Line:

@@ -8,12 +8,13 @@ odd numbers is set free again, and other pins are tried for it, by branch and bo
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from enum import IntEnum, auto
 from functools import partial
 from typing import NamedTuple
 
 from espsched.analysis.infer.budget import budget
 from espsched.analysis.infer.cost import DIGIT_COST, cost_of, is_round
-from espsched.analysis.infer.families import Values
+from espsched.analysis.infer.families import LINEAR, POLY, Values
 from espsched.analysis.infer.fitting import Fitter, Sensitivity
 from espsched.analysis.infer.model import BASE, Key, Model, Pin
 from espsched.analysis.infer.round_numbers import far_round_numbers, pins_for
@@ -28,8 +29,17 @@ _ROUNDOFF = 1e-12
 _FIXED, _OPEN, _FAR = 1e-3, 0.02, 0.3
 _BASE_BONUS = 1.5 * DIGIT_COST  # The base is the number that people are likeliest to keep round.
 
-# The order in which pins are tried. Within one of these stages, the cheapest is first.
-_PREFERRED, _CONTINUOUS, _PLACED_BY_DEFAULT, _LENGTH, _DEFAULT, _NEAR_NUMBER, _FAR_NUMBER = range(7)
+
+class Stage(IntEnum):
+    """The order in which pins are tried. Within a stage, the cheapest is first."""
+
+    PREFERRED = auto()
+    CONTINUOUS = auto()  # A part begins where the one before it ended.
+    DEFAULT_PLACEMENT = auto()  # A part has no offset, fills its time, and peaks at the base.
+    LENGTH = auto()  # Between two rows a part may begin anywhere, and all else would adapt to that.
+    DEFAULT = auto()
+    NEAR_NUMBER = auto()
+    FAR_NUMBER = auto()
 
 
 Identity = tuple[Key, str | None]
@@ -38,7 +48,7 @@ Identity = tuple[Key, str | None]
 class Choice(NamedTuple):
     """A value to try for an option. A pin of None is its default."""
 
-    stage: int
+    stage: Stage
     key: Key
     pin: Pin | None
     value: float
@@ -68,7 +78,16 @@ def simplest(
             keys = [key for key in model.free if key[0] == index or key == (index - 1, "length")]
             again = _Rounding(fitter, preferred, cost_of(best), partial(is_round, part=index))
             best = again.result(best.released(*keys)) or best
-    return best
+    return best and _with_linear_for_poly(best)
+
+
+def _with_linear_for_poly(model: Model) -> Model:
+    """At its default power, `poly` is `linear`."""
+    parts = list(model.parts)
+    for index, part in enumerate(parts):
+        if part.family is POLY and (index, "power") not in model.pins:
+            parts[index] = replace(part, family=LINEAR)
+    return replace(model, parts=tuple(parts))
 
 
 @dataclass
@@ -145,22 +164,21 @@ class _Rounding:
             pin = self.preferred[key]
             value = pin.value_in(values) if pin else default
             stated = replace(pin, cost=0) if pin and value != default else None
-            yield Choice(_PREFERRED, key, stated, value)
-        stage = _PLACED_BY_DEFAULT if name in ("offset", "total", "peak") else _DEFAULT
+            yield Choice(Stage.PREFERRED, key, stated, value)
+        stage = Stage.DEFAULT_PLACEMENT if name in ("offset", "total", "peak") else Stage.DEFAULT
         yield Choice(stage, key, None, default)
         far = far_round_numbers(model.free[key], model.kind(key)) if is_loose else []
         last_update = self.fitter.observed.updates[-1]
-        near = {pin.text for pin in pins_for(model, key, values, last_update)} if far else None
+        near = {pin.text for pin in pins_for(model, key, values, last_update)} if far else set()
         for pin in pins_for(model, key, values, last_update, far):
             if pin.value_in(values) == default:
                 continue
-            if near is not None and pin.text not in near:
-                stage = _FAR_NUMBER
+            if far and pin.text not in near:
+                stage = Stage.FAR_NUMBER
             elif name == "peak" and pin.text == PREVIOUS:
-                stage = _CONTINUOUS
+                stage = Stage.CONTINUOUS
             else:
-                # Between two rows a part may begin anywhere, and its options would make up for it.
-                stage = _LENGTH if name == "length" else _NEAR_NUMBER
+                stage = Stage.LENGTH if name == "length" else Stage.NEAR_NUMBER
             yield Choice(stage, key, pin, pin.value_in(values))
 
 

@@ -31,13 +31,14 @@ _CYCLES_FACTOR = 3  # Cycles have more guesses, and each is fitted in several st
 _SEGMENTED_ROWS = 400  # Of a longer log, about so many are split into parts.
 _MULTIPLIED_BY_WARMUP = ("linear", "cosdecay", "poly", "exp", "step")
 
-_PREFERRED_BONUS = 2.0
+_PREFERRED_BONUS = 2.0  # `check` would rather name two wrong options than another family.
 _BY_EPOCH_BONUS = 1.1  # Just over the cost of the flag for stairs.
 
-_MOST_BASE_FACTOR = 1000  # Of the highest row.
+_MOST_BASE_FACTOR = 1000  # By which the base may exceed the highest row.
 _MOST_CORRECTIONS = 6  # Times that a model is refitted, after its real plan has missed rows.
 _MOST_MISSED_ROWS = 20
-_TIGHTENING, _MOST_TIGHTENING = 0.8, 0.1  # Shares of its error, and of its tolerance.
+# A missed mean's tolerance becomes the first share of its error, but keeps the second of itself.
+_TIGHTENING, _MOST_TIGHTENING = 0.8, 0.1
 
 # A later fit is more complicated. To count as closer, it may have this share of the error at most.
 _CLOSER_SINGLE, _CLOSER_SEQUENCE = 0.4, 0.01
@@ -80,7 +81,7 @@ class Search:
         self._intervals = likely_intervals(self.outline, self.run.steps_per_epoch)
 
     def try_singles(self) -> None:
-        # Without a warm-up to round off, drops need no stairs.
+        # Drops are stairs already; an interval would show only in their warm-up.
         self._try_parts(
             Part(family, interval)
             for interval in self._intervals
@@ -120,9 +121,8 @@ class Search:
 
     def _compositions(self, interval: int) -> Iterator[Model | None]:
         # The warm-up has the same stairs as the rest, or none.
-        for warmup_interval in dict.fromkeys(
-            [interval, 1] if self.outline.peak_row else [interval]
-        ):
+        may_differ = interval > 1 and self.outline.peak_row
+        for warmup_interval in [interval, 1] if may_differ else [interval]:
             smooth_rows = self.outline.peak_row if warmup_interval < interval else 0
             stairs = self.observed.one_per_stair(interval, smooth_rows)
             sample = stairs[stairs.sample_rows(_SEGMENTED_ROWS)]
@@ -151,10 +151,11 @@ class Search:
 
     def _cost(self, model: Model) -> float:
         is_preferred = [part.family.alias for part in model.parts] == [self.preferred_alias]
-        # Where each epoch has one row, a value that is set once an epoch is the plain case.
-        is_by_epoch = (
-            self.has_row_per_epoch and model.parts[-1].interval == self.run.steps_per_epoch
-        )
+        # A row at the end of each epoch suggests a value that is set once an epoch. One at its
+        # start may just be a stride, and fits with or without stairs.
+        epoch = self.run.steps_per_epoch or 1
+        suggests_stairs = self.has_row_per_epoch and self.observed.updates[0] % epoch > 0
+        is_by_epoch = bool(suggests_stairs) and model.parts[-1].interval == epoch
         bonus = _PREFERRED_BONUS * is_preferred + _BY_EPOCH_BONUS * is_by_epoch
         return cost_of(model) + self.reading_cost - bonus
 
