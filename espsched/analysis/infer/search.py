@@ -27,6 +27,7 @@ from espsched.utils.errors import ConfigError, without_warnings
 from espsched.utils.units import Run
 
 _CURVES_PER_FAMILY = 1200
+_CURVES_PER_ROW = 3000  # Every family passes through a few rows, and most then round in vain.
 _CYCLES_FACTOR = 3  # Cycles have more guesses, and each is fitted in several steps.
 _SEGMENTED_ROWS = 400  # Of a longer log, about so many are split into parts.
 _MULTIPLIED_BY_WARMUP = ("linear", "cosdecay", "poly", "exp", "step")
@@ -35,6 +36,7 @@ _PREFERRED_BONUS = 2.0  # `check` would rather name two wrong options than anoth
 _BY_EPOCH_BONUS = 1.1  # Just over the cost of the flag for stairs.
 
 _MOST_BASE_FACTOR = 1000  # By which the base may exceed the highest row.
+_MOST_POWER = 20  # Beyond it, `poly` is as good as `exp`.
 _MOST_CORRECTIONS = 6  # Times that a model is refitted, after its real plan has missed rows.
 _MOST_MISSED_ROWS = 20
 # A missed mean's tolerance becomes the first share of its error, but keeps the second of itself.
@@ -184,9 +186,12 @@ class Search:
             fitter, model = self.fitter, refitted.model
 
     def _is_far_fetched(self, model: Model) -> bool:
-        """Far out in its tail, a family can mimic another curve, with a base that nobody used."""
-        base = model.values()[0]["lr"]
-        return bool(len(self.outline.falls)) and base > _MOST_BASE_FACTOR * self.outline.top
+        """At an extreme, a family can mimic another curve, with numbers that nobody used."""
+        values = model.values()
+        if any(part.get("power", 1) > _MOST_POWER for part in values):
+            return True
+        has_fall = len(self.outline.falls) > 0
+        return has_fall and values[0]["lr"] > _MOST_BASE_FACTOR * self.outline.top
 
     def _tighten(self, missed: np.ndarray, model: Model) -> None:
         """Make the fit heed rows that the real plan missed: it tested them loosely, or never."""
@@ -234,7 +239,7 @@ def trying_out() -> Iterator[None]:
 @trying_out()
 def simplest_plan(searches: Sequence[Search], curves: int) -> Found | None:
     """Return the simplest plan under any of the readings, trying so many curves at most."""
-    best = None
+    best, curves = None, min(curves, _CURVES_PER_ROW * len(searches[0].observed))
     with budget(curves):
         for stage in (Search.try_singles, Search.try_products, Search.try_sequences):
             for search in searches:
