@@ -77,6 +77,8 @@ def _not_an_option(setting: Setting, flags: FlagRegistry, others: Iterable[str])
     longer = [name for name in known if name_of(name).endswith(f"_{setting.name}")]
     if flag := our_flag_for(setting.name, flags):
         hint = f" Did you mean {_spelled(name_of(flag), setting)}?"
+        if scheduler_option_for(setting.name) == "warmup":
+            hint += " It counts updates, or has a unit, as in 5ep or 10%."
     elif longer:
         hint = f" Did you mean {min(longer, key=len)}?"
     elif option := scheduler_option_for(setting.name):

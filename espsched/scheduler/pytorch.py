@@ -60,16 +60,12 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
         _warn_of_values_set_by_hand(optimizer, self._hooks)
         rates = held_rates(optimizer)
         super().__init__(schedulers, optimizer, **options)
-        warn_of_unused_multipliers(self._bases.groups)
+        warn_of_unused_multipliers(self._bases.groups, self._bases.defaults)
         was_loaded = self._bases.origin.before_load or self._bases.inferred
         self._loaded_rates = rates if was_loaded else {}
         """The rates that the optimizer's own state held."""
         self._check_position = bool(self._bases.origin.before_load)
-        # Several optimizers may take turns, and `none` and `plateau` need no step.
-        leaves = [leaf for scheduler in self.schedulers for leaf in scheduler._leaves()]
-        needs_steps = any(not leaf._is_idle() and not leaf._observers() for leaf in leaves)
-        if needs_steps and len(members_of(optimizer)) == 1:
-            self._pace = PaceCheck()
+        self._watch_pace()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_hooks"}
@@ -136,17 +132,9 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
             self._refresh()
             self._give_way_to_plateau()
 
-    def _optimizer_stepped(self, groups: Any) -> None:
-        pace = self._pace
-        if not pace or pace.is_done or self._is_told_the_update:
-            return
-        if has_torch_scheduler(self.optimizer):  # It may be that one's turn.
-            return
-        if problem := pace.problem_at(self._n, groups):
-            warn(problem)
-
     def _after_load(self) -> None:
         self._check_position, self._group_list = True, None
+        self._watch_pace()
         # The optimizer's own state then holds what the scheduler in force has written.
         if not (self._in_sequential or self._is_succeeded and self._has_torch_successor()):
             self._refresh()
@@ -187,16 +175,21 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
                     "two schedulers are stepped on one optimizer, and each overwrites the other. "
                     "State all keys in one plan, as in --schedulers weight_decay=linear."
                 )
-        elif self._watch_groups and (foreign := self._set_by_others()):
+        elif self._watch_groups and not self._has_waited() and (foreign := self._set_by_others()):
             self._watch_groups = False
             (index, key), value = next(iter(foreign.items()))
             planned = self._planned_now()[index, key]
             warn(
                 f"the {key} of group {index} is {value:.6g} at update {self._n}, where the plan "
                 f"has {planned:.6g}: another scheduler or the program has set it, and each step "
-                "overwrites it. State that change in the plan: a+plateau for ReduceLROnPlateau, "
-                "a+b to multiply schedules, --resume-blend for a new base."
+                "overwrites it. Use flags instead: --optim-scheduler noam+plateau or the like for "
+                "ReduceLROnPlateau, and --lr with --resume-blend to resume at another rate."
             )
+
+    def _has_waited(self) -> bool:
+        """Whether training began without this scheduler, as with a warm-up of the program's own."""
+        made = self._pace.updates_at.get(self._n, 0) if self._pace else 0
+        return made > 1 and not self._has_stepped
 
     def _warn_of_a_doubtful_start(self, n_iter: int) -> None:
         inferred = self._bases.inferred
@@ -211,6 +204,16 @@ class PyTorchScheduler(Driver, LRScheduler):  # type: ignore[misc]
                     f"{cause} scheduler.step(n) jumps to update n."
                 )
         self._check_position, self._loaded_rates = False, {}
+
+    def _watch_pace(self) -> None:
+        if len(members_of(self.optimizer)) == 1:  # Several may take turns.
+            self._pace = PaceCheck()
+
+    def _optimizer_stepped(self, groups: Any) -> None:
+        if self._pace and not self._pace.is_done:
+            problem = self._pace.problem_after_update(self, groups)
+            if problem and not has_torch_scheduler(self.optimizer):  # It may be that one's turn.
+                warn(problem)
 
     # The rest is what torch's SequentialLR, and hosts, expect of any scheduler.
 

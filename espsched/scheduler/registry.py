@@ -72,6 +72,16 @@ def _spelling(name: str, aliases: dict[str, str]) -> str | None:
     return next((alias for alias in aliases if name_of(alias) == name_of(name)), None)
 
 
+def alias_like(name: str) -> str | None:
+    """Return the alias that has this name here, or in another framework."""
+    families = (
+        alias
+        for alias, others in _OTHER_NAMES.items()
+        if _letters(name) in map(_letters, others.split())
+    )
+    return _spelling(name, SCHEDULER_DICT) or next(families, None)
+
+
 def _letters(name: str) -> str:
     return name_of(name).replace("_", "")
 
@@ -111,10 +121,9 @@ def look_up(name: str) -> Any:
     if alias := _spelling(name, installed):
         with error_context(f"the entry point {alias}"):
             return dynamic_import(alias, installed)
-    for alias, others in _OTHER_NAMES.items():
-        if _letters(name) in map(_letters, others.split()):
-            raise ConfigError(
-                f"{name} is another framework's name. Did you mean {alias}? Its options differ: "
-                f"see `espsched list {alias}`, or let `espsched convert` read your config."
-            )
+    if alias := alias_like(name):
+        raise ConfigError(
+            f"{name} is another framework's name. Did you mean {alias}? Its options differ: "
+            f"see `espsched list {alias}`, or let `espsched convert` read your config."
+        )
     return dynamic_import(name, {**installed, **SCHEDULER_DICT})

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 logger = logging.getLogger("espsched")
 
+_NOT_THE_CALLER = ("espsched.", "torch.optim.")  # The second runs our hooks.
+
 
 class ConfigError(ValueError):
     """A mistake in flags, a config file or a saved state. The message says how to mend it."""
@@ -44,7 +46,7 @@ def printable(text: str) -> str:
 def warn(message: str, cut_short: str = "") -> None:
     """Issue a `ScheduleWarning` that points at the first caller outside espsched."""
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("espsched."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_NOT_THE_CALLER):
         level, frame = level + 1, frame.f_back
     warning = ScheduleWarning(printable(message))
     warning.cut_short = cut_short

@@ -196,10 +196,10 @@ def accelerate_without_the_adapter_steps_once_for_each_process_and_that_warns():
     with accelerate_for("ddp"):
         accelerator, model = accelerate.Accelerator(), plain_model()
         optimizer = espsched.build_optimizer(model, SGD)
-        scheduler = espsched.build_scheduler(optimizer, SGD)
+        scheduler = espsched.build_scheduler(optimizer, f"{SGD} --max-steps 100")
         optimizer, scheduler = accelerator.prepare(optimizer, scheduler)
         with pytest.warns(espsched.ScheduleWarning, match="called 2 times.*each process"):
-            for _ in range(UPDATES):
+            for _ in range(10):
                 optimizer.step()
                 scheduler.step()
 

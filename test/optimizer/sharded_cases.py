@@ -200,10 +200,11 @@ def zero_trains_several_optimizers_and_resumes(stage):
 
 @case(2, 3)
 def zero_steps_each_of_many_groups_and_that_is_one_update(stage):
-    """A warning that the scheduler is stepped too seldom would be an error here."""
+    """Taken for an epoch of updates, they would get a warning, which is an error here."""
     model = nn.Sequential(*plain_model(), *(nn.Linear(2, 2) for _ in range(4)))
-    optimizer = torch.optim.SGD([{"params": [each]} for each in model.parameters()], lr=0.1)
-    scheduler = espsched.build_scheduler(optimizer, RUN)
+    groups = [{"params": [each]} for each in model.parameters()]
+    optimizer = torch.optim.SGD(groups, lr=0.1)
+    scheduler = espsched.build_scheduler(optimizer, RUN, steps_per_epoch=len(groups))
     parts = {"model": model, "optimizer": optimizer, "lr_scheduler": scheduler}
     run(deepspeed.initialize(**parts, config=zero_config(stage))[0])
     assert scheduler.last_epoch == UPDATES

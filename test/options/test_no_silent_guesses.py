@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import enum
 
 import pytest
 import torch
@@ -108,18 +109,38 @@ def test_a_default_beside_a_number_of_another_name_warns():
 )
 def test_a_scripts_old_schedule_flag_is_not_ignored_in_silence(name, flag):
     line = "--lr 4 --optim-scheduler linear --max-steps 8"
-    with warns(f"{name} is 2, but espsched does not read it.*default of {flag}"):
+    with warns(f"{name} is 2, but espsched does not read it: {flag} is at its default"):
         built(parsed(line, **{name: 2}))
     built(parsed(f"{line} {flag} 0", **{name: 2}))
     built(parsed(line, **{name: 0}))
 
 
 def test_a_scripts_old_schedule_is_not_replaced_by_a_constant_rate_in_silence():
-    for own in ({"warmup_ratio": 0.1}, {"lr_scheduler_type": "cosine"}):
-        with warns("keeps the rate constant. Give --optim-scheduler"):
-            built(argparse.Namespace(**own))
-    built(argparse.Namespace(lr_scheduler_type="constant", warmup_teacher_temp_epochs=30))
-    built("--optim-scheduler linear --max-steps 8 --group final='head.*' --final-lr 0.5")
+    class SchedulerType(str, enum.Enum):  # As in transformers.
+        COSINE = "cosine_with_restarts"
+
+    for value in ("cosine", SchedulerType.COSINE):
+        with warns("is cosine.*keeps the rate constant. Choose the schedule"):
+            built(argparse.Namespace(lr_scheduler_type=value))
+
+
+@pytest.mark.parametrize(
+    ("flags", "own"),
+    [
+        ("", {"lr_scheduler_type": "constant"}),
+        ("", {"scheduler": "ddpm"}),
+        ("--optim-scheduler none", {"sched": "cosine"}),
+        ("--optim-scheduler linear", {"warmup_teacher_temp_epochs": 30}),
+        ("--optim-scheduler linear --group final='head.*' --final-lr 0.5", {}),
+        ("--schedulers default.lr=linear", {"sched": "cosine"}),
+        ("--optim-scheduler piecewise+linear --piecewise-points 0:0.1x,2:1x", {"warmup": 2}),
+    ],
+)
+def test_a_name_that_means_something_else_or_is_in_the_plan_does_not_warn(flags, own):
+    parser = argparse.ArgumentParser()
+    for name, default in own.items():
+        parser.add_argument(f"--{name}", default=default)
+    assert built(espsched.parse_args(parser, f"{flags} --max-steps 8"))[2].last_epoch == 0
 
 
 def test_any_mapping_or_sequence_does():

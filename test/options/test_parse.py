@@ -40,6 +40,8 @@ def test_spellings(flags):
         (f"{NOAM} --warmup 5", "Did you mean --noam-warmup"),
         (f"{NOAM} --warmup-steps 5", "Did you mean --noam-warmup?"),
         (f"{NOAM} --num_warmup_steps 5", "Did you mean --noam-warmup?"),
+        (f"{NOAM} --n-warmup-steps 5", "Did you mean --noam-warmup?"),
+        (f"{NOAM} --warmup-epochs 5", "Did you mean --noam-warmup?", "5ep"),
         ("--warmup-ratio 0.1", "--optim-scheduler cosdecay --cosdecay-warmup"),
         ("--optim-scheduler linear,rex --min-lr 0", "Did you mean --rex-end?"),
         ("--optim-scheduler linear,rex --warmup-init-lr 0", "Did you mean --linear-start?"),

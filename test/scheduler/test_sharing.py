@@ -213,7 +213,7 @@ def test_torchs_plateau_stepped_beside_ours_warns_at_its_first_drop():
     plateau.step(1.0)
     used(ours, 5)
     plateau.step(2.0)
-    with pytest.warns(espsched.ScheduleWarning, match=r"0\.1 at update 10.*has 1:.*a\+plateau"):
+    with pytest.warns(espsched.ScheduleWarning, match=r"0\.1 at update 10.*has 1:.*\+plateau"):
         assert used(ours, 2) == [0.1, 1]
 
 
@@ -258,7 +258,7 @@ def test_a_multiplier_that_was_meant_for_another_scheduler_warns(name, key):
     def optimizer():
         return torch.optim.SGD([group(1.0), group(1.0) | {name: 0.5}], weight_decay=1.0)
 
-    with pytest.warns(espsched.ScheduleWarning, match=f"{name} 1 and 0.5 have the same {key}"):
+    with pytest.warns(espsched.ScheduleWarning, match=f"{name} 0.5, which .* to its {key}, 1"):
         espsched.build_scheduler(optimizer(), WARMUP)
     applied = optimizer()
     applied.param_groups[1][key] *= 0.5  # mmdetection does this, and keeps the number for its log.
@@ -271,3 +271,40 @@ def test_an_optimizer_without_a_rate_is_refused():
     optimizer.param_groups[0]["lr"] = None  # As transformers' Adafactor has by default.
     with refused("chooses its own rate"):
         espsched.build_scheduler(optimizer, WARMUP)
+
+
+def test_a_multiplier_in_every_group_warns_too():
+    optimizer = torch.optim.SGD([group(1.0) | {"lr_scale": 0.1}], lr=1.0)
+    with pytest.warns(espsched.ScheduleWarning, match="lr_scale 0.1"):
+        espsched.build_scheduler(optimizer, WARMUP)
+
+
+def test_a_warm_up_by_hand_may_hand_over_to_ours():
+    ours = espsched.build_scheduler(sgd(1.0), "--optim-scheduler linear --max-steps 4")
+    for rate in (0.25, 0.5):
+        ours.optimizer.param_groups[0]["lr"] = rate
+        ours.optimizer.step()
+    assert used(ours, 3) == [0.5, 0.75, 0.5]
+
+
+def test_a_warm_up_of_torchs_may_hand_over_to_ours_that_was_built_first():
+    ours = espsched.build_scheduler(sgd(1.0), "--optim-scheduler linear --max-steps 4")
+    first = lr_scheduler.LambdaLR(ours.optimizer, lambda n: (n + 1) / 4)
+    assert used(first, 2) + used(ours, 3) == [0.25, 0.5, 0.75, 0.75, 0.5]
+
+
+def test_a_half_precision_rate_below_its_normal_range_does_not_warn():
+    ours = espsched.build_scheduler(sgd(torch.tensor(1e-6).half()), WARMUP)
+    used(ours, 3)
+    assert ours.get_last_lr() == pytest.approx([1e-6], abs=6e-8)
+
+
+def test_a_wrapper_that_never_ran_torchs_constructor_is_scheduled():
+    """timm's Lookahead is one."""
+
+    class Wrapper(torch.optim.Optimizer):
+        def __init__(self, inner):
+            self.param_groups, self.defaults, self.state = inner.param_groups, inner.defaults, {}
+            self.step = inner.step
+
+    assert used(espsched.build_scheduler(Wrapper(sgd(1.0)), WARMUP), 3) == [0.25, 0.5, 0.75]

@@ -28,6 +28,9 @@ class Clock:
     Under a ramp, `batch_at(position)` gives the batch, and `ramp` is what the plan foresees.
     """
 
+    has_measured = False
+    """Whether `step(tokens=...)` has been used."""
+
     def __init__(
         self,
         unit: str,
@@ -110,8 +113,9 @@ class Clock:
             return self.position(self.at(update))
         if tokens is None:
             tokens = ramp_batch or self.current.tokens_per_step
-        elif type(tokens) is not int or tokens < 0:
-            tokens = _measured(tokens)
+        else:
+            tokens = tokens if type(tokens) is int and tokens >= 0 else _measured(tokens)
+            self.has_measured = True
         seen = (seen if known == now else self.at(now).tokens) + tokens
         self._known, self.is_steady = (update, seen, epochs), False
         return position_of_tokens(seen, self._batch)

@@ -26,8 +26,8 @@ class Driver:
 
     _watch_groups = True
     """Whether a step looks for values that something else has set. It warns only once."""
-    _is_told_the_update = False
-    """Whether `step(n)` has been used. How often `step` is called then does not matter."""
+    _last_jump: int | None = None
+    """The update that `step(n)` went to last."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class Driver:
             n = position = self._n + 1
         else:
             n = position = _update_number(epoch if n_iter is None else n_iter)
-            self._is_told_the_update = True
+            self._last_jump = n
         groups = self._optimizer.param_groups
         try:
             is_prepared = (

@@ -33,7 +33,8 @@ class Origin:
 
     def attach(self, optimizer: Any) -> None:
         """Start to watch an optimizer into which nothing has been loaded yet."""
-        if hasattr(optimizer, "register_load_state_dict_pre_hook"):
+        # A wrapper such as timm's Lookahead has torch's methods for hooks, but not their storage.
+        if hasattr(optimizer, "_optimizer_load_state_dict_pre_hooks"):
             optimizer.register_load_state_dict_pre_hook(self._before_load)
         elif not self.is_from_flags:
             return

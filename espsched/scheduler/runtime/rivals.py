@@ -1,6 +1,7 @@
 """Signs that another scheduler, or the program itself, sets the same optimizer's rate."""
 
 import gc
+import math
 import sys
 import traceback
 from typing import Any
@@ -12,7 +13,6 @@ from espsched.scheduler.runtime.param_groups import (
     HParamRef,
     Numbers,
     get_hparam,
-    same,
     unwrapped,
 )
 from espsched.utils.errors import warn
@@ -52,13 +52,15 @@ def differences(optimizer: Any, values: dict[HParamRef, float]) -> dict[HParamRe
     return {
         ref: float(value)
         for ref, value in held.items()
-        if value is not None
-        and not same(float(value), values[ref], 1e-2 if _is_half(value) else 1e-6)
+        if value is not None and not _holds(value, values[ref])
     }
 
 
-def _is_half(value: Any) -> bool:
-    return getattr(value, "itemsize", 8) < 4
+def _holds(held: Any, value: float) -> bool:
+    """Whether a float or a tensor has that value, as far as its precision allows."""
+    is_half = getattr(held, "itemsize", 8) < 4
+    rel_tol, abs_tol = (1e-2, 1e-7) if is_half else (1e-6, 0)
+    return math.isclose(float(held), value, rel_tol=rel_tol, abs_tol=abs_tol)
 
 
 def has_plateau_scheduler(optimizer: Any) -> bool:
@@ -78,17 +80,17 @@ def held_rates(optimizer: Any) -> dict[HParamRef, float]:
     }
 
 
-def warn_of_unused_multipliers(bases: list[Numbers]) -> None:
+def warn_of_unused_multipliers(bases: list[Numbers], defaults: Numbers) -> None:
     """Groups with one base and different multipliers were built for a scheduler that uses those."""
     for name, key in _MULTIPLIERS.items():
-        factors: dict[float, float] = {}
+        factors = {defaults.get(key): 1.0}
         for numbers in (numbers for numbers in bases if numbers.get(key)):
             factor = numbers.get(name, 1.0)
             if (other := factors.setdefault(numbers[key], factor)) != factor:
+                factor = other if factor == 1 else factor
                 warn(
-                    f"groups with {name} {other:.6g} and {factor:.6g} have the same {key}, "
-                    f"{numbers[key]:.6g}, and espsched does not apply {name}. Unless the optimizer "
-                    "does, multiply it in before you build the scheduler: "
-                    f'group["{key}"] *= group.pop("{name}", 1).'
+                    f"a group has {name} {factor:.6g}, which espsched does not apply to its {key}, "
+                    f"{numbers[key]:.6g}. Unless the optimizer does, multiply it in before you "
+                    f'build the scheduler: group["{key}"] *= group.pop("{name}", 1).'
                 )
                 break
