@@ -1,6 +1,7 @@
 """Print the simplest line of flags that a training log followed."""
 
 import argparse
+import re
 from dataclasses import replace
 
 from espsched.analysis.infer.line import infer
@@ -23,7 +24,7 @@ def get_parser() -> argparse.ArgumentParser:
 
 @without_collector()
 def main(argv: list[str]) -> int:
-    args = get_parser().parse_args(argv)
+    args = get_parser().parse_args([_with_dashes(word) for word in argv])
     log = read_log(args.log_path, ["lr"], args.step_column, log_flags.named_columns(args, ["lr"]))
     sizes, stated = RunSpec.of(vars(args), ["epochs"] if args.epochs else []), run_of(log.rates())
     # A length in epochs is not replaced by the one that the log states.
@@ -37,3 +38,8 @@ def main(argv: list[str]) -> int:
         note(message)
     print(inference.line)
     return int(not inference.fits)
+
+
+def _with_dashes(word: str) -> str:
+    """Read `--max_steps` as `--max-steps`, as the other commands do."""
+    return re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word)

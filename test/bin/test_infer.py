@@ -61,6 +61,12 @@ def test_every_family_is_found_with_no_more_flags(tmp_path, schedule):
     assert espsched(f"check {log} {result.out}").status == 0
 
 
+def test_flags_may_have_underscores(tmp_path):
+    log = logged(tmp_path, lambda n: 0.5 * (1 - n / 2000), range(0, 1000, 20))
+    result = espsched(f"infer {log} --max_steps=2000 --count_from 0")
+    assert result.out.startswith("--lr 0.5 --optim-scheduler linear --max-steps 2000")
+
+
 @settings(max_examples=12)
 @given(
     alias=st.sampled_from(["linear", "cosdecay", "wsd", "poly", "rex"]),

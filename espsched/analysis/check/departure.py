@@ -9,7 +9,7 @@ from espsched.analysis.check.tokens import as_planned
 from espsched.analysis.check.verdict import Verdict
 from espsched.analysis.infer.flag_writer import as_words
 from espsched.analysis.infer.model import BASE, Key, Pin
-from espsched.analysis.infer.search import Found, Search, simplest_plan
+from espsched.analysis.infer.search import Candidate, Search, simplest_plan
 from espsched.plan import Curve
 from espsched.utils.errors import ConfigError
 from espsched.utils.units import Run, duration, to_updates
@@ -98,7 +98,7 @@ def _preferred(curve: Curve, stated: Mapping[str, str]) -> Iterator[tuple[Key, P
 
 def _describe_departure(
     verdict: Verdict,
-    found: Found,
+    found: Candidate,
     alias: str | None,
     stated: Mapping[str, str],
 ) -> Departure:
@@ -141,7 +141,7 @@ def _describe_departure(
     return Departure(verdict, sentence, len(changes) == 1, has_base)
 
 
-def _default_text(found: Found, name: str) -> str:
+def _default_text(found: Candidate, name: str) -> str:
     return f"{found.model.values()[0].get(name, 0):.10g}" + "x" * (name in _LEVELS)
 
 

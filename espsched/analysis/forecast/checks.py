@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from espsched.analysis.forecast.fit import Fit
+from espsched.analysis.forecast.fit import FittedLaws
 from espsched.analysis.forecast.runs import LoggedRun, is_single_cosine
 from espsched.utils.errors import ConfigError, note
 from espsched.utils.formatting import counted, number
@@ -15,7 +15,7 @@ _LARGEST_MISFIT = 0.012  # of the loss; real runs of language models are within 
 _STRETCHES = 10
 
 
-def checked_fit(logged: Sequence[LoggedRun]) -> Fit:
+def checked_fit(logged: Sequence[LoggedRun]) -> FittedLaws:
     """Return the laws' fit to the runs. Raise `ConfigError` where a forecast would mislead."""
     runs = [run.after_warmup().averaged() for run in logged]
     _refuse_too_few_points(runs)
@@ -26,7 +26,7 @@ def checked_fit(logged: Sequence[LoggedRun]) -> Fit:
             note(f"{run.name}: left out {counted(spikes, 'spike')} in {run.column}.")
     _refuse_without_decay(smooth)
     _refuse_flat_loss(smooth)
-    fit = _without_early_misfit(Fit(smooth))
+    fit = _without_early_misfit(FittedLaws(smooth))
     _refuse_misfit(fit)
     return fit
 
@@ -97,7 +97,7 @@ def _refuse_flat_loss(runs: list[LoggedRun]) -> None:
         )
 
 
-def _without_early_misfit(fit: Fit) -> Fit:
+def _without_early_misfit(fit: FittedLaws) -> FittedLaws:
     """Begin later while the first rows are far from what the others predict for them.
 
     The steep fall after the warm-up can outlast it by far, and would bend the whole fit.
@@ -109,14 +109,14 @@ def _without_early_misfit(fit: Fit) -> Fit:
         later = [run.only(~rows) for run, rows in zip(fit.runs, is_early, strict=True)]
         if not any(rows.any() for rows in is_early) or not _has_enough_points(later):
             return fit
-        refit = Fit(later)
+        refit = FittedLaws(later)
         early = [run.only(rows) for run, rows in zip(fit.runs, is_early, strict=True) if rows.any()]
         if not any(_is_far_from(refit, run) for run in early):
             return fit
         fit = refit
 
 
-def _is_far_from(fit: Fit, run: LoggedRun) -> bool:
+def _is_far_from(fit: FittedLaws, run: LoggedRun) -> bool:
     prediction = fit.predict(run.rates, run.updates)
     deviation = np.sqrt(fit.error**2 + prediction.variance.mean())
     # A single cosine needs its early rows most: only they show progress without decay.
@@ -124,7 +124,7 @@ def _is_far_from(fit: Fit, run: LoggedRun) -> bool:
     return bool(abs(np.mean(prediction.loss - run.losses)) > max(4 * deviation, allowed))
 
 
-def _refuse_misfit(fit: Fit) -> None:
+def _refuse_misfit(fit: FittedLaws) -> None:
     causes = "Overfitting, divergence and a change of data or batch size do that."
     if len(fit.runs) > 1:
         causes += " So do logs of different models, or of very different peak rates."

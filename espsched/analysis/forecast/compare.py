@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from espsched.analysis.forecast.checks import checked_fit
-from espsched.analysis.forecast.fit import Fit
+from espsched.analysis.forecast.fit import FittedLaws
 from espsched.analysis.forecast.ranges import check_plan, warn_of_logs
 from espsched.analysis.forecast.rates import Rates
 from espsched.analysis.forecast.reading import LogOptions, LogSource, read_runs
@@ -107,7 +107,7 @@ def usual_plans(runs: Sequence[LoggedRun], length: int) -> list[str]:
 
 
 def compare(
-    fit: Fit, plans: Sequence[tuple[str, Plan]], at: Sequence[int | str] | None = None
+    fit: FittedLaws, plans: Sequence[tuple[str, Plan]], at: Sequence[int | str] | None = None
 ) -> Forecast:
     """Forecast each of the named plans."""
     if not plans:
@@ -126,7 +126,7 @@ def _longest(runs: Sequence[LoggedRun]) -> LoggedRun:
     return max(runs, key=lambda run: run.length)
 
 
-def _forecast_plan(fit: Fit, name: str, plan: Plan) -> PlanForecast:
+def _forecast_plan(fit: FittedLaws, name: str, plan: Plan) -> PlanForecast:
     if plan.has_ramp:
         raise ConfigError(f"{quoted(name)} changes the batch size, and the laws hold for only one.")
     plan.note_assumptions()

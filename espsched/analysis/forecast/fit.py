@@ -36,7 +36,7 @@ class Prediction:
     noise: Floats  # the laws' last term, `B * noise(t)`
 
 
-class Fit:
+class FittedLaws:
     """The mean of the laws, each fitted by least squares to all runs at once."""
 
     def __init__(self, runs: Sequence[LoggedRun]) -> None:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from espsched.analysis.forecast.fit import Fit, Prediction
+from espsched.analysis.forecast.fit import FittedLaws, Prediction
 from espsched.analysis.forecast.rates import Floats, Rates, Updates
 from espsched.analysis.forecast.runs import LoggedRun, is_single_cosine
 from espsched.utils.errors import ConfigError, note, warn
@@ -32,7 +32,7 @@ _SAME_PEAK, _FARTHEST_PEAK = 1.1, 2.05  # factors; 2 with some room for a log th
 _FARTHEST_LENGTH = 2.05
 
 
-def warn_of_logs(fit: Fit) -> None:
+def warn_of_logs(fit: FittedLaws) -> None:
     columns = {run.kind: run.column for run in fit.runs}
     if "training" in columns:
         warn(
@@ -63,7 +63,7 @@ def warn_of_logs(fit: Fit) -> None:
             )
 
 
-def check_plan(fit: Fit, rates: Rates, length: int) -> None:
+def check_plan(fit: FittedLaws, rates: Rates, length: int) -> None:
     """Refuse a plan that the logs say nothing about, and warn of one that they say little about."""
     factor, nearest = _peak_factor(fit, rates)
     peaks = f"a plan peaks at {number(rates.peak)}, and the nearest log at {number(nearest)}"
@@ -86,7 +86,7 @@ def check_plan(fit: Fit, rates: Rates, length: int) -> None:
         )
 
 
-def half_width(fit: Fit, rates: Rates, updates: Updates, prediction: Prediction) -> Floats:
+def half_width(fit: FittedLaws, rates: Rates, updates: Updates, prediction: Prediction) -> Floats:
     """Return the distance from the predicted loss to either end of its range."""
     # The part of the loss that progress alone explains, and how far that leaves what was fitted.
     seen = np.concatenate([each.loss - each.noise for each in fit.fitted])
@@ -118,11 +118,11 @@ def _training_loss_share(run: LoggedRun) -> float:
     return 0 if run.kind == "validation" else float(np.clip(2 * run.row_noise, *_FOR_TRAINING_LOSS))
 
 
-def _logged_length(fit: Fit) -> int:
+def _logged_length(fit: FittedLaws) -> int:
     return max(run.length for run in fit.runs)
 
 
-def _peak_factor(fit: Fit, rates: Rates) -> tuple[float, float]:
+def _peak_factor(fit: FittedLaws, rates: Rates) -> tuple[float, float]:
     """Return by what factor a peak rate differs from the nearest logged one, and that one."""
     peaks = [run.rates.peak for run in fit.runs]
     if rates.peak <= 0:
@@ -130,5 +130,5 @@ def _peak_factor(fit: Fit, rates: Rates) -> tuple[float, float]:
     return min((max(peak / rates.peak, rates.peak / peak), peak) for peak in peaks)
 
 
-def _has_shorter_warmup(fit: Fit, rates: Rates) -> bool:
+def _has_shorter_warmup(fit: FittedLaws, rates: Rates) -> bool:
     return rates.warmup < min(run.last_warmup_row for run in fit.runs) / 4

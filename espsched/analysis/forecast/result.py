@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from espsched.analysis.forecast.fit import Fit
+from espsched.analysis.forecast.fit import FittedLaws
 from espsched.analysis.forecast.ranges import half_width
 from espsched.analysis.forecast.rates import Rates
 from espsched.plan import Plan
@@ -35,7 +35,7 @@ class PlanForecast:
     name: str
     plan: Plan
     rates: Rates
-    fit: Fit
+    fit: FittedLaws
 
     def at(self, steps: Sequence[int]) -> list[Row]:
         """Return a row for each update. The run's length stands for its last update."""
@@ -71,7 +71,7 @@ class Forecast:
 
     plans: list[PlanForecast]
     rows: list[Row]
-    fit: Fit
+    fit: FittedLaws
 
     @cached_property
     def ranking(self) -> list[list[PlanForecast]]:

@@ -7,7 +7,7 @@ import numpy as np
 from espsched.analysis.infer.families import COSINE, EXP, Kind
 from espsched.analysis.infer.fitting import Fitter
 from espsched.analysis.infer.model import BASE, Key, Model, Pin
-from espsched.analysis.infer.search import Found
+from espsched.analysis.infer.search import Candidate
 from espsched.utils.formatting import first_few, number
 from espsched.utils.units import PREVIOUS
 
@@ -16,7 +16,7 @@ _NOT_MEASURED = ("0", "1x", PREVIOUS)  # Pins that are no estimates.
 _MOST_LISTED = 4
 
 
-def caveats(found: Found) -> Iterator[str]:
+def caveats(found: Candidate) -> Iterator[str]:
     yield from _first_rows(found)
     yield from _last_rows(found)
     model, fitter, observed = found.model, found.search.fitter, found.search.observed
@@ -28,7 +28,7 @@ def caveats(found: Found) -> Iterator[str]:
     yield from _drops_between_rows(model, observed.updates)
 
 
-def _first_rows(found: Found) -> Iterator[str]:
+def _first_rows(found: Candidate) -> Iterator[str]:
     model, places = found.model, found.search.rows.places
     first, last = int(places.first[0]), int(places.last[-1])
     # The `warmup` of `cosine` only shifts its phase.
@@ -44,7 +44,7 @@ def _first_rows(found: Found) -> Iterator[str]:
         yield "the rows end within the warm-up: they show its slope, not its length or the peak."
 
 
-def _last_rows(found: Found) -> Iterator[str]:
+def _last_rows(found: Candidate) -> Iterator[str]:
     search, length = found.search, found.plan.run.max_steps
     last = int(search.rows.places.last[-1])
     stride = float(np.diff(search.observed.updates).max(initial=1))
@@ -59,7 +59,7 @@ def _last_rows(found: Found) -> Iterator[str]:
         yield f"the rows end at update {last} of {length}, and do not show what came later."
 
 
-def _name(found: Found, key: Key) -> str:
+def _name(found: Candidate, key: Key) -> str:
     index, option = key
     if key == BASE:
         return "--lr"

@@ -11,7 +11,7 @@ from espsched.analysis.check.choice import OpenCounting, judged
 from espsched.analysis.infer import flag_writer
 from espsched.analysis.infer.caveats import caveats
 from espsched.analysis.infer.cost import overfits
-from espsched.analysis.infer.search import Found, Search, simplest_plan, trying_out
+from espsched.analysis.infer.search import Candidate, Search, simplest_plan, trying_out
 from espsched.analysis.rows import Rows
 from espsched.logs.columns import Role
 from espsched.logs.log import Log, Series
@@ -109,7 +109,7 @@ def _completed(given: Given, rates: Series, assumed: int | None) -> tuple[Given,
 
 
 def _flags_to_pass(
-    found: Found, rates: Series, given: Given, reading: Reading
+    found: Candidate, rates: Series, given: Given, reading: Reading
 ) -> dict[str, str] | None:
     """Judge the plan as `check` does. Return the flags that it needs for a pass, if any do."""
     search, curve = found.search, found.plan.curve("lr")
@@ -125,7 +125,7 @@ def _flags_to_pass(
     return None
 
 
-def _why_not(found: Found, rates: Series, ordered: Ordered) -> str:
+def _why_not(found: Candidate, rates: Series, ordered: Ordered) -> str:
     rows, value = found.search.rows, found.plan.curve("lr").value
     count = counted(len(rows), "row")
     if rows.fit(value):

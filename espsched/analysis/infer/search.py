@@ -49,7 +49,7 @@ _ADDED_ERRORS = (0.7, 2)  # What rounding may add to the closest fit, in root me
 
 
 @dataclass(frozen=True)
-class Found:
+class Candidate:
     model: Model
     plan: Plan
     flags: dict[str, str]
@@ -77,7 +77,7 @@ class Search:
         self.observed, self.outline, self.fitter = observed, Outline(observed), Fitter(observed)
         epoch, strides = self.run.steps_per_epoch or 1, np.diff(observed.updates)
         self.has_row_per_epoch = epoch > 1 and set(strides.tolist()) == {epoch}
-        self.best: Found | None = None
+        self.best: Candidate | None = None
         self.cost_to_beat = math.inf
         self._ever_closer: list[Fit] = []
         self._intervals = likely_intervals(self.outline, self.run.steps_per_epoch)
@@ -205,7 +205,7 @@ class Search:
             observed.tolerances[rows] *= np.clip(shares, _MOST_TIGHTENING, 1)
         self.fitter.add(rows)
 
-    def _built(self, model: Model) -> Found | None:
+    def _built(self, model: Model) -> Candidate | None:
         length = flag_writer.implied_length(model, self.rows.places.first[-1])
         flags = flag_writer.schedule_flags(model, length_is_implied=length is not None)
         run = replace(self.run, max_steps=length or self.run.max_steps)
@@ -213,9 +213,9 @@ class Search:
             plan = load_plan(flag_writer.as_words(flags | flag_writer.run_flags(run)))
         except ConfigError:  # The options pass through the rows, but make no valid plan.
             return None
-        return Found(model, plan, flags, self, self._cost(model))
+        return Candidate(model, plan, flags, self, self._cost(model))
 
-    def closest(self) -> Found | None:
+    def closest(self) -> Candidate | None:
         """Return the plan that came closest, rounded as far as that makes it little worse."""
         observed = self.observed
         flat = Model((Part(CONSTANT),), self.run, {BASE: float(np.abs(observed.values).mean())})
@@ -237,7 +237,7 @@ def trying_out() -> Iterator[None]:
 
 
 @trying_out()
-def simplest_plan(searches: Sequence[Search], curves: int) -> Found | None:
+def simplest_plan(searches: Sequence[Search], curves: int) -> Candidate | None:
     """Return the simplest plan under any of the readings, trying so many curves at most."""
     best, curves = None, min(curves, _CURVES_PER_ROW * len(searches[0].observed))
     with budget(curves):
