@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from espsched.logs.banners import MMENGINE_LINE
 from espsched.logs.by_step import conventions, places_of, readings_by_step
 from espsched.logs.columns import PROGRESS_BAR
 from espsched.logs.digits import measure
@@ -100,8 +101,11 @@ def restarts_each_epoch(series: Series, name: str, steps_per_epoch: int | None) 
         return False
     steps = series.log.table.columns[series.step_name].values[series.rows]
     changes = np.flatnonzero(epochs[1:] > epochs[:-1])
+    if MMENGINE_LINE in series.log.table.marks:
+        return True
     if len(changes):
-        return bool((steps[changes + 1] < steps[changes]).mean() > 0.5)
+        was_full = steps[changes] == series.total_of(series.step_name)
+        return bool((was_full | (steps[changes + 1] < steps[changes])).mean() > 0.5)
     if series.step_name.lower().startswith("batch"):
         return True
     length = steps_per_epoch or series.total_of(series.step_name) or 0
@@ -221,12 +225,18 @@ def _regular_steps(first: np.ndarray, last: np.ndarray) -> Iterator[np.ndarray]:
             most = (last[leading:] - later).min() // stride
             if least <= most and (not leading or (least == 1 and stride > 1)):
                 found += [(n * stride, stride) for n in range(least, int(most) + 1)[:4]]
-        # A log that can begin with the run does so.
-        from_start = [(start, stride) for start, stride in found if start == stride]
-        for start, stride in from_start or found:
+        # A log that can begin with the run does so, unless only an excerpt has a round interval.
+        likely = [(start, stride) for start, stride in found if start == stride]
+        if not any(_is_round(stride) for _, stride in likely):
+            likely += [(start, stride) for start, stride in found if likely and _is_round(stride)]
+        for start, stride in likely or found:
             yield np.concatenate([[1] * leading, start + stride * np.arange(count)]).astype(
                 np.int64
             )
+
+
+def _is_round(interval: int) -> bool:
+    return str(interval).rstrip("0") in ("1", "2", "25", "5")
 
 
 def _by_stride(series: Series, given: Given, steps: np.ndarray) -> list[Reading]:

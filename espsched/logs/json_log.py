@@ -10,7 +10,7 @@ from espsched.logs.table import Format, Stated, Table
 from espsched.utils.errors import ConfigError, quoted
 
 _REMARK = re.compile(r"^(#|//|```).*", re.M)  # a comment, or the fence around a pasted log
-_START = re.compile(r'\s*(\{\s*["}]|\[\s*(\{\s*"|\]))')
+_START = re.compile(r'\s*(\{\s*["}]|\[\s*(\{\s*"|\]|\[\s*\d[\d.e+]*\s*,))')
 _RECORDS_START = re.compile(r'\A\s*\[|"log_history"\s*:\s*\[')
 # Decimals stay text, which shows how many digits the writer kept.
 _DECODER = json.JSONDecoder(parse_float=str, parse_constant=str)
@@ -127,7 +127,17 @@ def _read_document(blocks: Iterator[str], table: Table) -> None:
         else:
             table.format, table.stated = Format.TRAINER_STATE, _trainer_run(document)
             table.names.update(dict.fromkeys(document.keys() & {"best_global_step"}))
+    elif _is_tensorboard_download(document):
+        records = [{"Step": step, "Value": value} for _, step, value in document]
     _add_numbered(records, table)
+
+
+def _is_tensorboard_download(document: Any) -> bool:
+    """Whether it is `[[wall_time, step, value], ...]`. A time in seconds since 1970 is large."""
+    return isinstance(document, list) and all(
+        isinstance(row, list) and len(row) == 3 and re.match(r"\d{10}|[\d.]+e\+?0?9", str(row[0]))
+        for row in document
+    )
 
 
 def _without_early_records(blocks: Iterator[str], table: Table) -> tuple[str, int]:
@@ -155,7 +165,7 @@ def _add_numbered(records: Any, table: Table) -> None:
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
         raise ConfigError(
             f"{table.path}: is JSON, but no log. A log has one record a line, or is a list of "
-            "records, or is a trainer_state.json with its log_history."
+            "records, a download from TensorBoard, or a trainer_state.json with its log_history."
         )
     table.add_records(records, range(len(table) + 1, len(table) + len(records) + 1))
 

@@ -88,8 +88,9 @@ class Series:
         is_printed = self.log.table.format is Format.PRINTED
         for name in self.names_for(Role.STEP):
             counts = self.log.table.columns[name].values[self.rows]
-            # What stays the same from epoch to epoch is a setting, such as `batch 32`.
-            is_setting = has_epochs and len(counts) > 1 and counts.min() == counts.max()
+            # What stays the same from epoch to epoch is a setting: `batch 32`, but not `32/32`.
+            stays = has_epochs and len(counts) > 1 and counts.min() == counts.max()
+            is_setting = stays and self.total_of(name) != counts[0]
             if not is_setting and (is_printed or name.lower() != "s"):
                 return name
         return None
@@ -169,6 +170,9 @@ class Log:
             # Some of mmengine's schedulers move `lr`, and leave `base_lr` where it began.
             return next((each for each in candidates if np.ptp(each.values)), candidates[0])
         names = columns.key_columns(key, self.table.columns)
+        if not names and key == "lr" and self.table.format is Format.PRINTED:
+            # In a line of progress with no other rate, `Base Lr` is the first group's.
+            names = [name for name in self.table.columns if columns.words_of(name) == "base_lr"]
         found = [series for name in names if (series := self._series(name))]
         if any(not np.array_equal(series.values, found[0].values) for series in found[1:]):
             flag = "--rate-column " + ("NAME" if key == "lr" else f"{key}=NAME")

@@ -1,6 +1,7 @@
 """What a training prints: named numbers in lines, among banners, warnings and progress bars."""
 
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
@@ -13,6 +14,7 @@ from espsched.logs.columns import (
     KERAS_BAR,
     PROGRESS_BAR,
     Role,
+    columns_for,
     is_loss,
     loss_column,
     role_of,
@@ -21,6 +23,7 @@ from espsched.logs.columns import (
 from espsched.logs.line_layout import PRINTED_DICT, Layout, layout_of
 from espsched.logs.printed_line import NUMBER
 from espsched.logs.table import PRESENT, Format, Table, Wanted
+from espsched.utils.numbers import LARGEST_COUNT
 
 ROUNDED_STEPS = "rounded_steps"
 """`step:12K` is any step from 11,500 to 12,500."""
@@ -29,6 +32,7 @@ EPOCH_SLASH_BATCH = "epoch_slash_batch"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _BAR_END = re.compile(r"(?<=it/s\]|s/it\])")
 _BAR = re.compile(r"\| *(\d+)/(\d+) \[")
+_NAMES_A_RATE = re.compile(r"\blr|learning.rate", re.I)
 _LONGEST_LINE = 20_000
 _NO_PLACE = -2  # The kind of a line that says nowhere where it is; 0 is one without a rate.
 _SKIPPED = re.compile(r"Skipping updating the model|OVERFLOW! Rank 0 Skipping step")
@@ -46,22 +50,31 @@ def _lines_of(block: str, first: int) -> Iterator[tuple[int, str]]:
 
 def looks_printed(head: str, wanted: Wanted) -> bool:
     """Whether several of the first lines name a place and a rate, as no line of a table does."""
-    head = _COLOUR.sub("", head)
+    head = _cleaned(head)
     lines = (line for _, line in _lines_of(head, 1) if re.search(r"[a-z] ?['\"]?[:= ]", line, re.I))
-    found = 0
+    found, under_a_place, is_placed = 0, set(), False
     for _, line in zip(range(5000), lines, strict=False):
         layout = layout_of(tuple(NUMBER.split(line)[::2]), wanted)
         found += bool(layout.rates and layout.has_place)
-        if found == 2:
+        # The place may be in a line above. Settings above a table do not come twice.
+        if found == 2 or (is_placed and layout.rates and layout.names in under_a_place):
             return True
+        if is_placed and layout.rates:
+            under_a_place.add(layout.names)
+        is_placed = not layout.rates and (is_placed or layout.has_place)
     return False
+
+
+def _cleaned(text: str) -> str:
+    """Drop the colours, and the number that torch puts between the rate's name and its value."""
+    return _COLOUR.sub("", text).replace("rate of group 0 to", "rate to")
 
 
 def read_printed(blocks: Iterator[str], table: Table) -> None:
     table.format = Format.PRINTED
     reader, first = _Reader(table), 1
     for block in blocks:
-        text = _COLOUR.sub("", block)
+        text = _cleaned(block)
         take_statements(text, table)
         reader.add(text, first)
         first += block.count("\n")
@@ -80,6 +93,7 @@ class _Reader:
         self.layouts: dict[int, Layout] = {}
         self.above: dict[Role, dict[str, str]] = {Role.STEP: {}, Role.EPOCH: {}}
         self.last_bar, self.last_cell, self.skipped = "", "", 0
+        self.step_lines = array("d")  # the steps of those that have no rate
 
     def add(self, block: str, first: int) -> None:
         records, numbers, kinds = [], [], []
@@ -88,7 +102,8 @@ class _Reader:
         for number, line in _lines_of(block, first):
             if line.endswith(("it/s]", "s/it]")):
                 self.last_bar = line
-                continue
+                if not _NAMES_A_RATE.search(line):
+                    continue
             if may_skip and _SKIPPED.search(line):
                 self.skipped += 1
             parts = NUMBER.split(line)
@@ -129,6 +144,8 @@ class _Reader:
                 self.above[role] = {n: record[n] for n in (name, total_of(name)) if n in record}
                 if role is Role.EPOCH:
                     self.above[Role.STEP], self.last_bar = {}, ""
+                elif name in record:
+                    self.step_lines.append(float(record[name].replace(",", "")))
 
     def _complete(self, record: dict[str, Any], layout: Layout) -> int:
         """Add what the lines above say of the row's place. Return the number of its kind."""
@@ -182,6 +199,13 @@ class _Reader:
             table.marks |= self.layouts[main].marks
             for name in () if self.layouts[main].epoch else self.layouts[main].steps:
                 _split_epoch_and_batch(table, name, kinds == main)
+            if not self.layouts[main].has_place and PRINTED_DICT not in table.marks:
+                table.steps_unseen = _steps_unseen(self.step_lines, counts[main])
+        elif self.kinds:
+            table.notes.append(
+                f"{table.path}: names a rate at one point of the run only, as a line of settings "
+                "does; it is left out."
+            )
         rates = [name for name in table.columns if table.wanted.is_rate(name)]
         table.leave_out(kinds != main, rates)
         keys = [
@@ -206,8 +230,17 @@ class _Reader:
 
     def _keep_last_drawn(self, rows: np.ndarray, rates: list[str]) -> None:
         """A bar is drawn when its count moves, with the old values, and again with the new."""
-        counts = self.table.columns[PROGRESS_BAR].values[rows]
-        self.table.leave_out(rows[:-1][counts[:-1] == counts[1:]], rates)
+        columns = self.table.columns
+        places = [PROGRESS_BAR, *columns_for(Role.EPOCH, columns)]
+        is_redrawn = np.all([np.diff(columns[name].values[rows]) == 0 for name in places], axis=0)
+        self.table.leave_out(rows[:-1][is_redrawn], rates)
+
+
+def _steps_unseen(step_lines: array, rate_lines: int) -> int:
+    """A rate that is printed less often than the step may be of any step up to the next line's."""
+    gaps = np.diff(step_lines)
+    gaps = gaps[np.isfinite(gaps) & (gaps > 0)]
+    return int(min(np.median(gaps), LARGEST_COUNT)) if len(gaps) > rate_lines else 0
 
 
 def _split_epoch_and_batch(table: Table, name: str, rows: np.ndarray) -> None:

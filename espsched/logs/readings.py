@@ -35,6 +35,9 @@ def readings_of(rates: Series, given: Given) -> list[Reading]:
     if ROUNDED_STEPS in marks:
         text = "rounds its steps to thousands; each row is taken to be from any that rounds so."
         return [_widened(readings[0], text, lambda updates: (500 * (updates >= 999),) * 2)]
+    if (unseen := rates.log.table.steps_unseen) and rates.step_name:
+        text = f"has rates without a step; each is taken to be up to {unseen} after the step above."
+        readings.append(_widened(readings[0], text, lambda updates: (1, unseen)))
     is_smoothed = bool(logger and logger.smooths)
     if (is_smoothed or SMOOTHED in marks) and readings[0].meaning is not Meaning.MEAN:
         text = f"prints smoothed values; each is taken to be one of its last {_WINDOW} updates'."

@@ -145,6 +145,8 @@ class Table:
     """Signs of the logger, other than names of columns."""
     may_be_cut: bool = False
     """Whether the file ends inside what may be a longer number."""
+    steps_unseen: int = 0
+    """By how many steps a rate may be later than the step that it takes from a line above."""
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:

@@ -319,6 +319,110 @@ def test_a_named_value_is_checked_like_any_key(tmp_path):
     assert "another base: 0.5" in causes_in(check(tmp_path, alone, flags))[0]
 
 
+def halved(epoch):
+    return 0.001 * 0.5**epoch
+
+
+HALVING = "--lr 0.001 --optim-scheduler step --step-every 1ep --step-gamma 0.5 --epochs 4"
+BAR = "100%|####| 30/30 [00:10<00:00, 3.00it/s"
+
+
+@pytest.mark.parametrize(
+    "epoch_text",
+    [
+        f"Epoch {{epoch}}/4: {BAR}, loss=2.5, lr={{lr}}]\n",
+        f"Epoch {{epoch}}:\nLoss=2.5 LR={{lr}} Accuracy=50.5: {BAR}]\n",
+        "01/02 03:04:05 - mmengine - INFO - Epoch(train) [{epoch}][30/30]  lr: {lr}  loss: 2.5\n",
+        "Epoch[{epoch}] Iteration[30/30] Loss: 2.5, Base Lr: {lr}\n",
+        "# Epoch {epoch}/4\n# 30/30 [======] - 2s 9ms/step - loss: 2.5 - lr: {lr}\n",
+    ],
+)
+@pytest.mark.parametrize("wrong_epoch, status", [(None, 0), (0, 1), (3, 1)])
+def test_each_epochs_last_line_is_checked(tmp_path, epoch_text, wrong_epoch, status):
+    lines = [
+        epoch_text.format(epoch=n + 1, lr=f"{halved(n) * (3 if n == wrong_epoch else 1):.4e}")
+        for n in range(4)
+    ]
+    assert check(tmp_path, lines, HALVING).status == status
+
+
+def test_mmengine_counts_within_epochs_even_in_an_excerpt(tmp_path):
+    line = "01/02 03:04:05 - mmengine - INFO - Epoch(train) [{}][{}/30]  lr: {:.4e}  loss: 2.5\n"
+    lines = [line.format(n + 1, i, halved(n)) for n, i in ((0, 1), (0, 2), (2, 20))]
+    assert "updates 0 to 79 of 120" in check(tmp_path, lines, HALVING).out
+
+
+def test_torch_announces_the_drops_of_each_group(tmp_path):
+    lines = [
+        f"Epoch {epoch:05}: reducing learning rate of group {group} to {rate * 0.1**group:.4e}.\n"
+        for epoch, rate in ((12, 0.0005), (30, 0.00025))
+        for group in (0, 1)
+    ]
+    flags = "--lr 0.001 --steps-per-epoch 20 --optim-scheduler plateau --plateau-factor"
+    assert "dropped 2 times" in check(tmp_path, lines, f"{flags} 0.5").out
+    assert check(tmp_path, lines, f"{flags} 0.1").status == 1
+
+
+def test_a_rate_at_an_epochs_end_may_be_later_than_the_step_above(tmp_path):
+    def lines(shift):
+        for step in range(1, LENGTH + 1):
+            yield f"step {step} loss 2.5\n" * (step % 7 == 0)
+            yield f"epoch done, lr: {cosine(step + shift):.4e}\n" * (step % 20 == 0)
+
+    assert "up to 7 after the step above" in check(tmp_path, lines(0)).out
+    assert check(tmp_path, lines(10)).status == 1
+
+
+def test_a_rate_below_every_step_is_of_that_step(tmp_path):
+    for shift, status in ((0, 0), (3, 1)):
+        lines = [f"step {n} loss 2.5\nlr: {cosine(n + shift):.4e}\n" for n in range(0, 110, 10)]
+        assert check(tmp_path, lines).status == status
+
+
+def test_a_constant_rate_needs_no_length_of_an_epoch(tmp_path):
+    lines = [f"Epoch {n}, loss 2.5, lr 0.001\n" for n in range(5)]
+    assert [check(tmp_path, lines, f"--lr {lr}").status for lr in (0.001, 0.002)] == [0, 1]
+
+
+def test_a_lone_rate_is_said_to_be_left_out(tmp_path):
+    result = check(tmp_path, ["Epoch 1\n", "Current learning rate: 0.0005\n"])
+    assert result.status == 2 and "at one point of the run only" in result.err
+
+
+def test_tensorboards_json_download(tmp_path):
+    for factor, status in ((1, 0), (2, 1)):
+        rows = [[1.7e9 + n, n, float(np.float32(factor * cosine(n)))] for n in range(LENGTH)]
+        assert check(tmp_path, [json.dumps(rows)]).status == status
+    result = check(tmp_path, ["[[0, 1, 0.001], [1, 2, 0.001]]"])
+    assert result.status == 2 and "is JSON, but no log" in result.err
+
+
+def printed_dicts(steps, steps_per_epoch, rate):
+    rows = ((rate(step), round(step / steps_per_epoch, 2)) for step in steps)
+    return [f"{{'loss': 2.5, 'learning_rate': {lr}, 'epoch': {epoch}}}\n" for lr, epoch in rows]
+
+
+@pytest.mark.parametrize(
+    "banner",
+    [
+        "Num examples = 4,000\nNum Epochs = 1\nTotal train batch size (w. parallel) = 8\n"
+        "Total optimization steps = 120\n",
+        "Num examples = 4,000 | Num Epochs = 1 | Total steps = 120\nTotal batch size (2 x 4) = 8\n",
+    ],
+)
+def test_a_run_that_ends_within_its_epoch(tmp_path, banner):
+    for factor, status in ((1, 0), (2, 1)):
+        lines = printed_dicts(range(10, 90, 10), 500, lambda n, k=factor: k * cosine(n))
+        assert check(tmp_path, [banner, *lines], PLAN).status == status
+
+
+def test_an_excerpt_of_rounded_epochs_need_not_begin_with_the_run(tmp_path):
+    lines = printed_dicts((20, 30, 40), 1960, lambda step: 0.001 * (1 - step / 1960))
+    flags = "--lr 0.001 --epochs 1 --steps-per-epoch 1960 --optim-scheduler"
+    assert check(tmp_path, lines, f"{flags} linear").status == 0
+    assert check(tmp_path, lines, f"{flags} cosdecay").status == 1
+
+
 class TestTheTokenClock:
     FLAGS = "--lr 1 --optim-scheduler linear --max-steps 20000tok --tokens-per-step 100"
     SEEN = [0, *np.cumsum([60 + n * 37 % 90 for n in range(150)]).tolist()]

@@ -11,7 +11,7 @@ from espsched.logs.columns import Role
 from espsched.logs.log import Series
 from espsched.logs.loggers import Meaning
 from espsched.logs.places import Given, Places, Reading, Spread
-from espsched.logs.readings import readings_of
+from espsched.logs.readings import readings_assuming_an_epoch, readings_of
 from espsched.logs.resumes import in_order
 from espsched.plan import Curve, Plan
 
@@ -30,8 +30,12 @@ def clocked_readings(plan: Plan, rates: Series, given: Given) -> list[tuple[Read
     names = rates.names_for(Role.TOKENS) if plan.clock_unit == "tokens" else []
     if names and not rates.step_name and not rates.name_for(Role.EPOCH):
         return [(_by_row(names[0]), _clock(plan, *knots)) for knots in _by_rows(rates, names[0])]
+    # If nothing moves, the length of an epoch makes no difference.
+    is_constant = all(curve.expression == "none" for curve in plan.curves)
     found = []
-    for reading in readings_of(rates, given):
+    for reading in (
+        readings_assuming_an_epoch(rates, given)[0] if is_constant else readings_of(rates, given)
+    ):
         found += list(_by_tokens(plan, rates, reading, names)) or [(reading, as_planned)]
     return found
 
