@@ -41,6 +41,6 @@ def take_statements(block: str, table: Table) -> None:
 
 def _shorten_last_epoch(stated: Stated, examples: int, batch: int) -> None:
     """Under `max_steps`, transformers' `Num Epochs` is rounded up."""
-    if stated.max_steps and stated.epochs and 0 < batch <= examples:
-        if stated.max_steps < stated.epochs * (examples // batch):
-            stated.epochs = stated.max_steps / math.ceil(examples / batch)
+    length, epochs = stated.max_steps, stated.epochs
+    if length and epochs and batch and length < epochs * (examples // batch):
+        stated.epochs = length / math.ceil(examples / batch)

@@ -82,7 +82,8 @@ def readings_by_batch(series: Series, given: Given) -> list[Reading]:
     ranges = _ranges(series, batches)
     if not (length or batches) and ranges.epochs.max() > 1:
         raise UnknownEpoch(series, int(ranges.last.max()) // (stated_accumulation(table) or 1))
-    accumulations = _accumulations(series, ranges, batches, length)
+    told = given.steps_per_update
+    accumulations = [told] if told else _accumulations(series, ranges, batches, length)
     is_resumed = bool(ranges.epochs[0] > 1)
 
     def places(accumulation: int, less_skipped: bool, series: Series) -> Places:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from espsched.logs.banners import MMENGINE_LINE
-from espsched.logs.by_step import conventions, places_of, readings_by_step
+from espsched.logs.by_step import conventions, places_of, readings_by_step, updates_at
 from espsched.logs.columns import PROGRESS_BAR
 from espsched.logs.digits import measure
 from espsched.logs.log import Series
@@ -116,21 +116,26 @@ def readings_within_epochs(series: Series, name: str, given: Given) -> list[Read
     """Rows with an epoch, and an iteration that starts again in each."""
     steps, epochs = series.steps, series.counts(name, "an epoch")
     batches = series.total_of(series.step_name) or _length_if_all_are_logged(steps, epochs)
-    length = epoch_length(series, name, given) or batches
+    length = epoch_length(series, name, given)
+    if not length and batches and batches % (given.steps_per_update or 1) == 0:
+        length = batches // (given.steps_per_update or 1)
     if not length and epochs.max() > min(1, epochs.min()):
         raise UnknownEpoch(series, int(steps.max()) + (steps.min() == 0))
     length = length or int(steps.max()) + 1
-    per_update = _batches_per_update(batches, int(steps.max()), length)
+    per_update = given.steps_per_update or _batches_per_update(batches, int(steps.max()), length)
 
     def places(first_epoch: int, first_step: int, meaning: Meaning, series: Series) -> Places:
-        within = np.floor((series.steps - first_step) / per_update).astype(np.int64)
+        if given.steps_per_update:
+            within = updates_at(series.steps, first_step, given.steps_per_update, meaning)
+        else:
+            within = np.floor((series.steps - first_step) / per_update).astype(np.int64)
         before = (series.counts(name, "an epoch") - first_epoch) * length
         return places_of(before + np.minimum(within, length - 1), meaning)
 
     def label(series: Series, row: int) -> str:
         return f"epoch {series.counts(name, 'an epoch')[row]}, iteration {series.steps[row]}"
 
-    ways = conventions(series, steps, batches or length, given)
+    ways = conventions(series, steps, batches or length * (given.steps_per_update or 1), given)
     is_choice = len({meaning for _, meaning, _ in ways}) > 1
     firsts = _first_epochs(series, name, length, given)
     accumulated = f" of {per_update:g} iterations each" * (per_update != 1)

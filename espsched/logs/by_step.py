@@ -78,7 +78,9 @@ def readings_by_step(
     def label(series: Series, row: int) -> str:
         return f"step {steps_of(series)[row]}"
 
-    ways = conventions(series, steps_of(series), given.run.max_steps, given)
+    per_update, length = given.steps_per_update or 1, given.run.max_steps
+    ways = conventions(series, steps_of(series), length and length * per_update, given)
+    remark += f" An update is {per_update} steps." * (per_update > 1)
     is_choice = len({meaning for _, meaning, _ in ways}) > 1
     readings = []
     for less_skipped in (False, True) if skipped_before(series) is not None else (False,):
@@ -86,7 +88,7 @@ def readings_by_step(
             description = f"counts steps from {first_step}, {reason}."
             description += remark + described(meaning, series, is_choice)
             description += LESS_SKIPPED * less_skipped
-            places = partial(_places, steps_of, first_step, meaning, less_skipped)
+            places = partial(_places, steps_of, first_step, per_update, meaning, less_skipped)
             readings.append(
                 Reading(description, places, label, meaning, first_step if is_open else None)
             )
@@ -96,15 +98,24 @@ def readings_by_step(
 def _places(
     steps_of: Callable[[Series], np.ndarray],
     first_step: int,
+    per_update: int,
     meaning: Meaning,
     less_skipped: bool,
     series: Series,
 ) -> Places:
-    updates = steps_of(series)
-    updates -= first_step
+    updates = updates_at(steps_of(series), first_step, per_update, meaning)
     if less_skipped and (skipped := skipped_before(series)) is not None:
         updates = np.maximum(updates - skipped, -1 if meaning is Meaning.NEXT else 0)
     return places_of(updates, meaning)
+
+
+def updates_at(steps: np.ndarray, first_step: int, per_update: int, meaning: Meaning) -> np.ndarray:
+    """Return the update of each step, or for `NEXT` the last that is done. In the same array."""
+    is_next = meaning is Meaning.NEXT
+    steps -= first_step - is_next
+    steps //= per_update
+    steps -= is_next
+    return steps
 
 
 def places_of(updates: np.ndarray, meaning: Meaning) -> Places:

@@ -45,6 +45,7 @@ def read_history(
     rate_column: str | None = None,
     count_from: int | None = None,
     row_holds: Meaning | None = None,
+    steps_per_update: int | None = None,
 ) -> History:
     """Read the rates and losses of a log, in the likeliest way that its rows are meant.
 
@@ -57,6 +58,7 @@ def read_history(
         loss_column, step_column, rate_column: The columns, where their names are unusual.
         count_from: The step that the log gives the first update.
         row_holds: Which value a row holds, if not what its logger is known to write.
+        steps_per_update: How many of the log's steps make one update, under accumulation.
 
     Raises:
         ConfigError: The log has no rates or no such column, or counts by epochs of unknown length.
@@ -66,7 +68,7 @@ def read_history(
     rates = log.rates()
     stated = asdict(run_of(rates))
     run = Run(**{name: size or stated[name] for name, size in asdict(run or Run()).items()})
-    reading = readings_of(rates, Given(run, count_from, row_holds))[0]
+    reading = readings_of(rates, Given(run, count_from, row_holds, steps_per_update))[0]
 
     def losses(series: Series | None) -> Points | None:
         return loss_points(series, rates, reading, run) if series else None

@@ -64,6 +64,8 @@ class Given:
     run: Run = field(default_factory=Run)
     count_from: int | None = None
     meaning: Meaning | None = None
+    steps_per_update: int | None = None
+    """How many of the log's steps make one update, if they count batches under accumulation."""
 
 
 class UnknownEpoch(ConfigError):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ def readings_of(rates: Series, given: Given) -> list[Reading]:
     Raises:
         ConfigError: The rows have no usable place; `UnknownEpoch` if it needs an epoch's length.
     """
+    _refuse_unfit_accumulation(rates, given)
     readings = _readings_by_place(rates, given)
     logger, marks = rates.log.logger, rates.log.table.marks
     if ROUNDED_STEPS in marks:
@@ -44,6 +46,23 @@ def readings_of(rates: Series, given: Given) -> list[Reading]:
         smoothed = _widened(readings[0], text, lambda updates: (_WINDOW, 0))
         return [smoothed] if is_smoothed else [*readings, smoothed]
     return readings
+
+
+def _refuse_unfit_accumulation(rates: Series, given: Given) -> None:
+    """A size that was taken from the log's `step 10/600` counts batches, as its steps do."""
+    per_update, step = given.steps_per_update or 1, rates.step_name
+    if per_update == 1:
+        return
+    path, total = rates.log.table.path, rates.total_of(step)
+    if not step and not rates.log.step_column and rates.name_for(Role.EPOCH):
+        raise ConfigError(f"{path}: has no steps, so --steps-per-update has no effect.")
+    sizes = {"--steps-per-epoch": given.run.steps_per_epoch, "--max-steps": given.run.max_steps}
+    for flag, size in sizes.items():
+        if total and size == total >= rates.steps.max():
+            raise ConfigError(
+                f"{path}: counts up to {total} steps, and an update is {per_update} of them. Give "
+                f"{flag} in updates, such as {math.ceil(total / per_update)}."
+            )
 
 
 def _widened(
@@ -110,7 +129,7 @@ def readings_assuming_an_epoch(rates: Series, given: Given) -> tuple[list[Readin
         return readings_of(rates, given), None
     except UnknownEpoch as unknown:
         run = Run(given.run.max_steps, max(1, unknown.guess), given.run.tokens_per_step)
-        return readings_of(rates, Given(run, given.count_from, given.meaning)), run.steps_per_epoch
+        return readings_of(rates, replace(given, run=run)), run.steps_per_epoch
 
 
 def _counts_epochs_done(rates: Series, name: str) -> bool:

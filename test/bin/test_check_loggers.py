@@ -423,6 +423,46 @@ def test_an_excerpt_of_rounded_epochs_need_not_begin_with_the_run(tmp_path):
     assert check(tmp_path, lines, f"{flags} cosdecay").status == 1
 
 
+class TestStepsThatCountBatches:
+    """Four batches make an update."""
+
+    FLAGS = f"{PLAN} {RUN} --steps-per-update 4"
+
+    def lines(self, rate=cosine, total=""):
+        return [f"step {n}{total} loss 2.5 lr {rate((n - 1) // 4)}\n" for n in range(1, 481, 3)]
+
+    def test_the_cause_names_the_flag(self, tmp_path):
+        assert "--steps-per-update" in causes_in(check(tmp_path, self.lines()))[0]
+        assert "updates 0 to 119 of 120" in check(tmp_path, self.lines(), self.FLAGS).out
+
+    def test_a_mistake_is_still_found(self, tmp_path):
+        result = check(tmp_path, self.lines(lambda n: cosine(max(0, n - 1))), self.FLAGS)
+        assert result.status == 1 and "late by" in causes_in(result)[0]
+
+    def test_the_rate_after_a_batch_moves_only_with_an_update(self, tmp_path):
+        lines = [f"step {n} loss 2.5 lr {cosine(n // 4)}\n" for n in range(1, 481, 3)]
+        assert check(tmp_path, lines, self.FLAGS).status == 0
+
+    def test_batches_within_epochs(self, tmp_path):
+        rows = [(n // 80, n % 80, cosine(n // 4)) for n in range(0, 480, 8)]
+        lines = [f"epoch {epoch} batch {n}/80 loss 2.5 lr {lr}\n" for epoch, n, lr in rows]
+        assert check(tmp_path, lines, self.FLAGS).status == 0
+        assert check(tmp_path, lines, f"{self.FLAGS} --steps-per-update 5").status == 1
+
+    def test_a_length_in_batches_is_not_taken_for_the_runs(self, tmp_path):
+        result = check(tmp_path, self.lines(total="/480"), f"{PLAN} --steps-per-update 4")
+        assert result.status == 2 and "--max-steps in updates, such as 120" in result.err
+
+    def test_a_log_by_epoch_refuses_it(self, tmp_path):
+        result = check(tmp_path, layouts.mae(cosine), self.FLAGS)
+        assert result.status == 2 and "has no steps" in result.err
+
+    def test_infer_and_plot_take_it(self, tmp_path):
+        path = written(tmp_path, self.lines())
+        assert "--cosdecay-warmup 30 " in espsched(f"infer {path} {RUN} --steps-per-update 4").out
+        assert espsched(f"plot --log {path} --steps-per-update 4 -o {tmp_path}/a.png").status == 0
+
+
 class TestTheTokenClock:
     FLAGS = "--lr 1 --optim-scheduler linear --max-steps 20000tok --tokens-per-step 100"
     SEEN = [0, *np.cumsum([60 + n * 37 % 90 for n in range(150)]).tolist()]

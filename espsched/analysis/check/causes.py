@@ -105,10 +105,13 @@ def _too_slow(case: Case) -> Iterator[str]:
     per_epoch = case.run.steps_per_epoch
     if found := case.search(lambda k: lambda n: case.planned(n // k), 2, case.reach, per_epoch):
         if found.k == per_epoch:
-            why = "once per epoch, where the plan counts updates"
+            why = "once per epoch, where the plan counts updates."
         else:
-            why = "as when it steps once per epoch, or the log's steps count batches"
-        yield f"the scheduler was stepped {found} times too slowly: {why}."
+            why = (
+                "as when it steps once per epoch. If the log's steps count batches under "
+                "gradient accumulation, say how many make an update with --steps-per-update."
+            )
+        yield f"the scheduler was stepped {found} times too slowly: {why}"
 
 
 def _set_at_intervals(case: Case) -> Iterator[str]:
