@@ -9,11 +9,12 @@ from espsched.logs.places import Given
 from espsched.options.settings import settings_in
 from espsched.utils.errors import ConfigError
 from espsched.utils.names import name_of
+from espsched.utils.numbers import positive_count
 from espsched.utils.run_flags import RUN_FLAGS
 from espsched.utils.units import Run
 
 LOG_HELP = "Printed lines, CSV, JSON, TensorBoard events, or a run's directory."
-NAMES = ("step_column", "rate_column", "count_from", "row_holds")
+NAMES = ("step_column", "rate_column", "count_from", "row_holds", "steps_per_update")
 _NOT_OF_A_PLAN = (
     *NAMES,
     *RUN_FLAGS,
@@ -48,11 +49,21 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
         help="Which value a row holds: its update's, the next one's, or the mean or the first "
         "since the row before. By default its logger tells.",
     )
+    if parser.prog == "espsched forecast":  # It does not pass this on to its reader.
+        parser.set_defaults(steps_per_update=None)
+        return
+    add(
+        "--steps-per-update",
+        type=positive_count,
+        metavar="N",
+        help="The log's steps count batches, and N of them are accumulated for one update.",
+    )
 
 
 def given_by(args: argparse.Namespace, run: Run) -> Given:
     """Return what the flags say of the run, and of how its log is meant."""
-    return Given(run, args.count_from, Meaning(args.row_holds) if args.row_holds else None)
+    meaning = Meaning(args.row_holds) if args.row_holds else None
+    return Given(run, args.count_from, meaning, args.steps_per_update)
 
 
 def states_a_plan(parser: argparse.ArgumentParser, argv: Sequence[str]) -> bool:

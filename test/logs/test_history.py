@@ -74,3 +74,10 @@ def test_a_fault_in_a_later_block_gets_its_line(tmp_path, monkeypatch, form, lin
     text = LONG[form].replace("0.005\r", "x\r").replace("0.005,", "x,")
     with pytest.raises(ConfigError, match=f"run.log:{line}: "):
         read_history(str(written(tmp_path, [text])))
+
+
+def test_steps_that_count_batches_are_turned_into_updates(tmp_path):
+    path = tmp_path / "run.csv"
+    path.write_text("step,lr,loss\n" + "".join(f"{n},0.1,{n}\n" for n in range(12)))
+    loss = read_history(str(path), steps_per_update=4).loss
+    assert (loss.updates.tolist(), loss.values.tolist()) == ([0, 1, 2], [1.5, 5.5, 9.5])
