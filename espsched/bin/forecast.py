@@ -48,6 +48,7 @@ def main(argv: list[str]) -> int:
         log_flags.named_columns(args, ["lr"]).get("lr"),
         args.count_from,
         log_flags.given_by(args, stated.run).meaning,
+        args.steps_per_update,
     )
     runs = read_runs(args.logs, options)
     fit = checked_fit(runs)

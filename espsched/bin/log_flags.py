@@ -49,9 +49,6 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
         help="Which value a row holds: its update's, the next one's, or the mean or the first "
         "since the row before. By default its logger tells.",
     )
-    if parser.prog == "espsched forecast":  # It does not pass this on to its reader.
-        parser.set_defaults(steps_per_update=None)
-        return
     add(
         "--steps-per-update",
         type=positive_count,

@@ -61,6 +61,15 @@ def test_json_has_a_row_for_each_plan_and_update_in_the_order_given():
         assert row["loss"] == pytest.approx(true_loss(schedule(shape), step), abs=0.005)
 
 
+def test_a_log_may_count_batches(tmp_path):
+    log = log_of("wsd")
+    write_csv(tmp_path / "batches.csv", log | {"step": 4 * log["step"] + 3})
+    plan = f"--count-from 0 --vs '{LINEAR}'"
+    [row] = rows_of(f"batches.csv --steps-per-update 4 {plan}")
+    assert row["step"] == LENGTH - 1
+    assert row["loss"] == pytest.approx(true_loss(schedule("linear"), LENGTH - 1), abs=0.005)
+
+
 def test_rate_and_length_come_from_the_plan_then_the_line_then_the_log():
     Path("plan.yaml").write_text("optim-scheduler: linear\nlinear-warmup: 100\n")
     Path("own.yaml").write_text("optim-scheduler: linear\nlinear-warmup: 100\nlr: 4e-4\n")

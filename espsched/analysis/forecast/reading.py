@@ -32,6 +32,7 @@ class LogOptions:
     rate_column: str | None = None
     count_from: int | None = None
     row_holds: Meaning | None = None
+    steps_per_update: int | None = None
 
 
 @dataclass(frozen=True)
