@@ -18,9 +18,9 @@ import timeit
 import warnings
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-import benchmark_logs
 import torch
 from espnet.scheduler import pytorch as espnet_wrapper
 from espnet.scheduler import scheduler as espnet
@@ -261,7 +261,10 @@ def main() -> None:
     time_positions(rounds)
     time_show(max(1, rounds // 5))
     time_forecast(max(1, rounds // 5))
-    benchmark_logs.main(10**7 * rounds // 40)
+    # A process of its own, since a child's peak memory starts at that of its parent.
+    logs = [str(Path(__file__).with_name("benchmark_logs.py")), f"--rows={10**7 * rounds // 40}"]
+    sys.stdout.flush()
+    subprocess.run([sys.executable, *logs], check=True)
 
 
 if __name__ == "__main__":

@@ -139,7 +139,8 @@ FRAMEWORK_CURVES = {
     "timm's steps": timm_warmup(lambda n: 1e-3 * 0.5 ** (n // 300)),
     "ESPnet's piecewise warm-up": two_warmups,
     "skipped first updates": lambda n: 1e-3 * min(max(n - 3, 0) / 200, (2003 - n) / 1800),
-    "torch's cosine past its end": lambda n: cosine_from_0(n // 100 * 250),
+    "torch's cosine past its end": lambda n: cosine_from_0(n // 100 * 200),
+    "torch's cosine into a second fall": lambda n: cosine_from_0(n * 2.5),
     "a hold, then restarts": lambda n: 1e-4 if n < 300 else falling((n - 300) % 500 * 4),
 }
 
@@ -150,6 +151,12 @@ def test_curves_as_frameworks_make_them(tmp_path, rate):
     result = espsched(f"infer {log} --max-steps 2000 --steps-per-epoch 100")
     assert result.status == 0, result
     assert load_plan(result.out).values() == pytest.approx(list(map(rate, range(2000))), rel=1e-9)
+
+
+def test_a_curved_part_of_only_three_stairs_is_not_guessed(tmp_path):
+    log = logged(tmp_path, lambda n: cosine_from_0(n // 100 * 250), form=".5e")
+    result = espsched(f"infer {log} --max-steps 2000 --steps-per-epoch 100")
+    assert result.status == 1 and "The closest is printed" in result.err
 
 
 def test_a_few_exact_rows_within_the_warm_up_give_its_slope(tmp_path):
