@@ -11,5 +11,7 @@ else
     utils/install_hosts.sh
 fi
 
+# Many tests start the command. Under PYTHONDONTWRITEBYTECODE, each would compile it again.
+python -m compileall -q espsched
 export OMP_NUM_THREADS=1
 exec python -m pytest -q -n auto --maxprocesses 4 --dist worksteal "$@"
